@@ -1,0 +1,120 @@
+"""Compiled kernels, threads over blocks of work, and joblib tasks.
+
+Kernels release the GIL and run on a plain thread pool, because numba's own
+``parallel=True`` is unsafe after a fork. Work is split in a way that does not depend
+on the number of threads or workers, so neither do the results.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+_local = threading.local()
+
+
+def compiled(function: Any = None, **options: Any) -> Any:
+    """Compile a kernel with numba, cached on disk where a folder is writable.
+
+    The cache misses edits in other files: keep kernels that call each other together.
+    """
+    import numba
+
+    def decorate(python: Any) -> Any:
+        settings = {"nogil": True, "error_model": "numpy", **options}
+        try:
+            return numba.njit(cache=True, **settings)(python)
+        except RuntimeError:  # a read-only install and no home folder
+            return numba.njit(**settings)(python)
+
+    return decorate if function is None else decorate(function)
+
+
+def thread_count() -> int:
+    """Return the threads that a kernel may use: ``NUMBA_NUM_THREADS``, or the cores.
+
+    Inside a parallel task it is one, so that threads do not oversubscribe.
+    """
+    if getattr(_local, "serial", False):
+        return 1
+    return int(os.environ.get("NUMBA_NUM_THREADS", 0)) or _cores()
+
+
+def run_threads(
+    function: Callable[[Item], Result], blocks: Sequence[Item]
+) -> list[Result]:
+    """Apply a function that releases the GIL to each block; keep the order."""
+    threads = thread_count()
+    if threads == 1 or len(blocks) < 2:
+        return [function(block) for block in blocks]
+    return list(_pool(os.getpid(), threads).map(function, blocks))
+
+
+def run_tasks(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    description: str = "",
+) -> list[Result]:
+    """Apply a function to each item through joblib; keep the order.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+        Workers. Left out, the active ``joblib.parallel_config`` decides.
+    progress : bool, optional
+        Show a bar. Left out, one appears on a terminal after two seconds.
+    """
+    import joblib
+    from tqdm.auto import tqdm
+
+    total = len(items) if isinstance(items, Sequence) else None
+    if joblib.effective_n_jobs(n_jobs) == 1:
+        results: Iterable[Result] = map(function, items)
+    else:
+        parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+        results = parallel(joblib.delayed(_serially)(function, item) for item in items)
+    hidden = None if progress is None else not progress
+    delay = 2 if progress is None else 0
+    return list(
+        tqdm(results, description, total, leave=False, disable=hidden, delay=delay)
+    )
+
+
+def seeds(rng: Seed, count: int) -> list[int]:
+    """Return one independent seed for each of `count` tasks."""
+    return np.random.default_rng(rng).integers(2**63, size=count).tolist()
+
+
+def _serially(function: Callable[[Item], Result], item: Item) -> Result:
+    before = getattr(_local, "serial", False)
+    _local.serial = True
+    try:
+        return function(item)
+    finally:
+        _local.serial = before
+
+
+@cache
+def _cores() -> int:
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Return this process's pool: a forked child cannot use its parent's."""
+    return ThreadPoolExecutor(
+        threads, "sm_killed", initializer=setattr, initargs=(_local, "serial", True)
+    )

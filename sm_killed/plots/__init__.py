@@ -1,0 +1,1 @@
+"""Figures drawn from frames and arrays. Import these modules on first use."""

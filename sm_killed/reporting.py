@@ -1,0 +1,177 @@
+"""Summaries in which users' labels stay text, and fits side by side."""
+
+import html
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
+
+WIDTH = 78
+
+_LATEX = str.maketrans(
+    {mark: "\\" + mark for mark in "&%$#_{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+    | {
+        mark: f"\\text{name}{{}}"
+        for mark, name in {
+            "\\": "backslash",
+            "~": "asciitilde",
+            "^": "asciicircum",
+            "<": "less",
+            ">": "greater",
+            "|": "bar",
+        }.items()
+    }
+)
+
+
+def escape_latex(text: str) -> str:
+    """Return text in a form that LaTeX prints as it is."""
+    return text.translate(_LATEX)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Format an estimate so that small and large values keep their digits."""
+    if value != 0 and not 0.01 <= abs(value) < 1e5:
+        return f"{value:.{digits}g}"
+    return f"{value:.{digits}f}"
+
+
+class Report(Summary):
+    """A statsmodels summary that escapes its text in HTML and LaTeX.
+
+    Parameters
+    ----------
+    title : str
+    left, right : sequence of (label, value)
+        The two columns of facts at the top.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        left: Sequence[tuple[str, Any]],
+        right: Sequence[tuple[str, Any]],
+    ) -> None:
+        super().__init__()
+        self._parts: list[tuple[list[list[str]], list[str] | None, str | None]] = []
+        self._notes: list[str] = []
+        rows = [
+            [a and f"{a}:", str(b), c and f"  {c}:", str(d)]
+            for (a, b), (c, d) in zip_longest(left, right, fillvalue=("", ""))
+        ]
+        self._add(rows, None, title)
+
+    def add_estimates(
+        self,
+        params: pd.Series,
+        bse: Any,
+        pvalues: Any,
+        interval: Any,
+        alpha: float = 0.05,
+        statistic: str = "z",
+    ) -> None:
+        """Add the usual table of coefficients. A NaN p-value leaves the test blank."""
+        rows = []
+        for name, value, error, p, (low, high) in zip(
+            params.index, params, bse, pvalues, np.asarray(interval), strict=True
+        ):
+            test = ["", ""] if np.isnan(p) else [f"{value / error:.3f}", f"{p:.3f}"]
+            ends = [number(low, 3), number(high, 3)]
+            rows.append([str(name), number(value), number(error, 3), *test, *ends])
+        headers = ["", "coef", "std err", statistic, f"P>|{statistic}|"]
+        self._add(rows, [*headers, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], None)
+
+    def add_frame(self, frame: pd.DataFrame, title: str | None = None) -> None:
+        """Add a table whose stubs are the frame's index."""
+        rows = [
+            [str(stub), *(number(v) if isinstance(v, float) else str(v) for v in row)]
+            for stub, *row in frame.itertuples()
+        ]
+        headers = [str(frame.index.name or ""), *map(str, frame.columns)]
+        self._add(rows, headers, title)
+
+    def add_notes(self, notes: Sequence[str]) -> None:
+        """Add paragraphs under the tables."""
+        self._notes.extend(notes)
+        self.extra_txt = "\n".join(
+            textwrap.fill(note, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+            for note in self._notes
+        )
+
+    def as_html(self) -> str:
+        """Return the summary as HTML."""
+        parts = [_table(*part, html.escape).as_html() for part in self._parts]
+        return "\n".join(parts + [f"<p>{html.escape(n)}</p>" for n in self._notes])
+
+    def as_latex(self) -> str:
+        """Return the summary as LaTeX, for use with the booktabs package."""
+        parts = []
+        for rows, headers, title in self._parts:
+            if title:
+                parts.append(rf"\begin{{center}}{escape_latex(title)}\end{{center}}")
+            table = _table(rows, headers, None, escape_latex)
+            parts.append(table.as_latex_tabular(replacements={}))
+        return "\n\n".join(parts + [escape_latex(note) for note in self._notes])
+
+    def _add(
+        self, rows: list[list[str]], headers: list[str] | None, title: str | None
+    ) -> None:
+        if rows:
+            self._parts.append((rows, headers, title))
+            self.tables.append(_table(rows, headers, title, str))
+
+
+def _table(
+    rows: list[list[str]],
+    headers: list[str] | None,
+    title: str | None,
+    escape: Callable[[str], str],
+) -> SimpleTable:
+    cells = [[escape(cell) for cell in row] for row in rows]
+    headers = headers and [escape(header) for header in headers]
+    columns = zip(*cells, *([headers] if headers else []), strict=True)
+    widths = np.array([max(map(len, column)) for column in columns])
+    spare = max(WIDTH - widths.sum() - len(widths) + 1, 0)
+    widths += np.diff(np.linspace(0, spare, len(widths) + 1).round().astype(int))
+    aligns = "l" + "r" * (len(widths) - 1) if headers else "lrlr"
+    layout = {"data_aligns": aligns, "header_align": "r", "data_fmts": ["%s"]}
+    return SimpleTable(
+        cells,
+        headers,
+        title=title and escape(title),
+        txt_fmt=layout | {"colwidths": widths.tolist(), "table_dec_below": "="},
+        ltx_fmt=layout,
+    )
+
+
+def compare(results: Mapping[str, Any]) -> pd.DataFrame:
+    """Set fits side by side.
+
+    Parameters
+    ----------
+    results : mapping
+        Fitted models by name: joint models, or frailty models.
+
+    Returns
+    -------
+    DataFrame
+        The columns are (name, "estimate") and (name, "se"). There is a row for each
+        parameter of any fit, then the log-likelihood, AIC and BIC. Those three
+        compare only fits to the same data.
+    """
+    if not isinstance(results, Mapping) or not results:
+        raise ValueError("Give the fits by name, as in compare({'I': a, 'II': b}).")
+    fits = {"log-likelihood": "llf", "AIC": "aic", "BIC": "bic"}
+    names = dict.fromkeys(name for res in results.values() for name in res.params.index)
+    columns = {}
+    for label, res in results.items():
+        criteria = {row: getattr(res, name, np.nan) for row, name in fits.items()}
+        columns[label, "estimate"] = pd.Series({**res.params, **criteria}, dtype=float)
+        columns[label, "se"] = res.bse
+    return pd.DataFrame(columns).reindex([*names, *fits])

@@ -1,0 +1,74 @@
+"""Saved results: plain data under a format version, never internal objects.
+
+A class that users save has a ``_from_plain(state)`` class method, and its
+``__reduce__`` returns `reduce`. The pickle then names only `restore`, a public class
+and builtin or numpy values, so the internals can change freely. A change to any
+state raises `FORMAT_VERSION`, and adds a migration here and a file in tests/saved.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+FORMAT_VERSION = 1
+
+
+def reduce(owner: type, state: dict[str, Any]) -> tuple[Any, ...]:
+    """Return what ``__reduce__`` needs for ``owner._from_plain(state)`` to be run.
+
+    `owner` is a public class of the package, saved by name, or a user's subclass.
+    """
+    public = getattr(import_module("sm_killed"), owner.__name__, None) is owner
+    return restore, (FORMAT_VERSION, owner.__name__ if public else owner, state)
+
+
+def restore(version: int, owner: Any, state: dict[str, Any]) -> Any:
+    """Rebuild a saved object. Every saved file names this function."""
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This file has format version {version}, and this sm_killed reads up to "
+            f"{FORMAT_VERSION}. Upgrade sm_killed."
+        )
+    if isinstance(owner, str):
+        owner = getattr(import_module("sm_killed"), owner)
+    return owner._from_plain(state)
+
+
+def pack(frame: pd.DataFrame) -> dict[Any, Any]:
+    """Return a frame's columns as numpy arrays, which outlive pandas' own pickles."""
+    return {name: _pack_column(values) for name, values in frame.items()}
+
+
+def unpack(columns: dict[Any, Any]) -> pd.DataFrame:
+    """Rebuild a frame from `pack`, with a fresh index."""
+    return pd.DataFrame({name: _unpack_column(c) for name, c in columns.items()})
+
+
+def _pack_column(values: pd.Series) -> Any:
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return {
+            "codes": values.cat.codes.to_numpy(),
+            "categories": _pack_column(dtype.categories.to_series()),
+            "ordered": bool(dtype.ordered),
+        }
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return {"utc": values.dt.tz_convert(None).to_numpy(), "zone": str(dtype.tz)}
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return values.to_numpy()
+    if dtype.kind in "iufb" and values.hasnans:
+        return values.to_numpy(dtype=float, na_value=np.nan)
+    if dtype.kind in "iufbmM":
+        return values.to_numpy(dtype=dtype.numpy_dtype)
+    return values.to_numpy(dtype=object, na_value=None)
+
+
+def _unpack_column(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    if "zone" in packed:
+        return pd.DatetimeIndex(packed["utc"], tz="UTC").tz_convert(packed["zone"])
+    categories = _unpack_column(packed["categories"])
+    return pd.Categorical.from_codes(packed["codes"], categories, packed["ordered"])

@@ -1,0 +1,202 @@
+"""Read the columns of users' tables, or say exactly why they cannot be read.
+
+Every function takes ``who``, the subject of each row, so that an error can name a
+few offending subjects. Without it, errors name rows by their index.
+"""
+
+from collections.abc import Collection, Hashable
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from pandas.api import types
+
+from .exceptions import DataError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Booleans = NDArray[np.bool_]
+
+
+def prepare(data: Any) -> pd.DataFrame:
+    """Return a table without its wholly empty rows. The user's frame is untouched."""
+    frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+    frame = frame.copy(deep=False)
+    frame.columns = [c.strip() if isinstance(c, str) else c for c in frame.columns]
+    empty = np.ones(len(frame), dtype=bool)
+    for position in range(frame.shape[1]):
+        rows = np.flatnonzero(empty)
+        if not len(rows):
+            break
+        values = frame.iloc[:, position]
+        empty[rows] = missing(values if len(rows) == len(frame) else values.iloc[rows])
+    return frame.loc[~empty] if empty.any() else frame
+
+
+def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    """Return a column of a prepared table."""
+    name = name.strip() if isinstance(name, str) else name
+    if name not in frame.columns:
+        names = [str(c) for c in frame.columns]
+        if len(names) == 1 and any(mark in names[0] for mark in ";\t|"):
+            hint = "The table has one column: read the file with the right sep=."
+        elif close := get_close_matches(str(name), names, 1):
+            hint = f"Did you mean {close[0]!r}?"
+        else:
+            hint = f"Its columns are {_some(names, 12)}."
+        raise DataError(f"The table has no column {name!r}. {hint}")
+    values = frame[name]
+    if isinstance(values, pd.DataFrame):
+        raise DataError(f"Several columns are named {name!r}. Keep one of them.")
+    return values
+
+
+def is_text(values: pd.Series) -> bool:
+    """Tell whether a column holds text or other Python objects."""
+    return types.is_object_dtype(values.dtype) or types.is_string_dtype(values.dtype)
+
+
+def missing(values: pd.Series) -> Booleans:
+    """Mark the cells that are null or blank."""
+    if not is_text(values):
+        return values.isna().to_numpy()
+    codes, uniques = pd.factorize(values)
+    blank = [isinstance(u, str) and not u.strip() for u in uniques]
+    return np.array([*blank, True])[codes]
+
+
+def refuse(
+    values: pd.Series,
+    bad: ArrayLike,
+    problem: str,
+    remedy: str,
+    who: ArrayLike | None = None,
+) -> None:
+    """Raise a `DataError` about the rows of `values` where `bad` holds, if any."""
+    rows = np.flatnonzero(bad)
+    if len(rows):
+        _raise(values, rows, problem, remedy, who)
+
+
+def numbers(
+    values: pd.Series,
+    who: ArrayLike | None = None,
+    *,
+    allow_missing: bool = False,
+    allow_infinite: bool = False,
+    nonnegative: bool = False,
+) -> Floats:
+    """Read a column as floats. Timedeltas become days, and missing cells NaN."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.astype(object)
+    if values.dtype.kind == "M":
+        raise DataError(
+            f"Column {values.name!r} holds dates. Subtract each subject's origin, "
+            "such as its birth or enrollment, to get a time."
+        )
+    if values.dtype.kind == "m":
+        result = (values / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+    elif is_text(values):
+        result = _parse(values, who)
+    else:
+        result = values.to_numpy(dtype=float, na_value=np.nan)
+    if not np.isfinite(result).all():
+        if not allow_missing:
+            remedy = "Fill them in, or remove those rows."
+            refuse(values, np.isnan(result), "has missing values", remedy, who)
+        if not allow_infinite:
+            remedy = (
+                "The log or logit of 0 is a common cause: use a transformation "
+                "that stays finite, such as np.log1p."
+            )
+            refuse(values, np.isinf(result), "has infinite values", remedy, who)
+    if nonnegative:
+        remedy = "It must be zero or more; check for codes that mean missing."
+        refuse(values, result < 0, "has negative values", remedy, who)
+    return result
+
+
+def indicator(values: pd.Series, who: ArrayLike | None = None) -> Booleans:
+    """Read a 0/1 or boolean column."""
+    remedy = (
+        "Code an event as 1 and censoring as 0; with R's 1/2 coding, subtract 1. "
+        "For labels, make a column such as status == 'dead'."
+    )
+    try:
+        result = numbers(values, who, allow_missing=True)
+    except DataError:
+        _raise(values, np.flatnonzero(~missing(values)), "is not 0/1", remedy, who)
+    refuse(values, np.isnan(result), "has missing values", remedy, who)
+    refuse(values, (result != 0) & (result != 1), "is not 0/1", remedy, who)
+    return result == 1
+
+
+def labels(
+    values: pd.Series, who: ArrayLike | None = None
+) -> tuple[Integers, pd.Index]:
+    """Read a column of ids or categories as codes into its sorted labels.
+
+    A categorical column keeps its own order, less the unused categories.
+    """
+    codes, uniques = pd.factorize(values, sort=True)
+    found = pd.Index(np.asarray(uniques), name=values.name)
+    remedy = "Fill them in, or remove those rows."
+    refuse(values, codes < 0, "has missing labels", remedy, who)
+    if is_text(found):
+        folded = found.astype(str).str.replace(r"\s+", "", regex=True).str.casefold()
+        refuse(values, (folded == "")[codes], "has missing labels", remedy, who)
+        if folded.has_duplicates:
+            twins = found[folded.duplicated(keep=False)]
+            problem = (
+                "has labels that differ only by case or spaces: "
+                f"{_some(twins.tolist(), 6)}"
+            )
+            bad = folded.duplicated(keep=False)[codes]
+            refuse(values, bad, problem, "Spell each label one way.", who)
+    return codes.astype(np.int64, copy=False), found
+
+
+def choice(keyword: str, value: Any, allowed: Collection[Any]) -> Any:
+    """Return the value of a keyword that takes one of a few values."""
+    if not isinstance(value, Hashable) or value not in allowed:
+        options = ", ".join(map(repr, allowed))
+        raise ValueError(f"{keyword}={value!r} is not one of {options}.")
+    return value
+
+
+def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
+    codes, uniques = pd.factorize(values)
+    text = pd.Series(np.asarray(uniques, dtype=object)).astype(str).str.strip()
+    text = text.str.replace("\N{MINUS SIGN}", "-").str.lower()
+    text = text.replace({"true": "1", "false": "0"})
+    parsed = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+    unread = np.isnan(parsed) & ~text.isin(["", "na", "nan", "n/a"]).to_numpy()
+    remedy = (
+        "For a decimal comma, read the file with decimal=','. Replace a mark such as "
+        "'<5' with a number or an empty cell. In a formula, C(name) marks labels."
+    )
+    bad = np.append(unread, False)[codes]
+    refuse(values, bad, "has text that is no number", remedy, who)
+    return np.append(parsed, np.nan)[codes]
+
+
+def _raise(
+    values: pd.Series, rows: Integers, problem: str, remedy: str, who: ArrayLike | None
+) -> NoReturn:
+    noun, names = ("row", values.index) if who is None else ("subject", who)
+    culprits = pd.unique(np.asarray(names, dtype=object)[rows]).tolist()
+    shown = values.iloc[rows[:1000]].dropna().drop_duplicates().tolist()
+    example = f" (such as {_some(shown, 3, more=False)})" if shown else ""
+    plural = "s" if len(culprits) > 1 else ""
+    raise DataError(
+        f"Column {values.name!r} {problem}{example}, for {noun}{plural} "
+        f"{_some(culprits, 4)}. {remedy}"
+    )
+
+
+def _some(items: list[Any], most: int, more: bool = True) -> str:
+    text = ", ".join(repr(i) if isinstance(i, str) else str(i) for i in items[:most])
+    rest = len(items) - most
+    return f"{text} and {rest:,} more" if more and rest > 0 else text

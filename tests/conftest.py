@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("SM_KILLED_DATA", ROOT.parent / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Return a function from a data file's name to its path."""
+
+    def locate(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"{name} is not in {DATA}; set SM_KILLED_DATA to its folder")
+        return DATA / name
+
+    return locate
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Under CI, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped under CI: {report.longrepr}"
+    return report
