@@ -26,7 +26,8 @@ def prepare(data: Any) -> pd.DataFrame:
     frame = frame.copy(deep=False)
     frame.columns = [c.strip() if isinstance(c, str) else c for c in frame.columns]
     empty = np.ones(len(frame), dtype=bool)
-    for position in range(frame.shape[1]):
+    # Numbers come first: they are quick to test, and usually settle the matter.
+    for position in np.argsort([t.kind not in "iubfmM" for t in frame.dtypes]):
         rows = np.flatnonzero(empty)
         if not len(rows):
             break
@@ -65,6 +66,26 @@ def missing(values: pd.Series) -> Booleans:
     codes, uniques = pd.factorize(values)
     blank = [isinstance(u, str) and not u.strip() for u in uniques]
     return np.array([*blank, True])[codes]
+
+
+def run_starts(values: pd.Series) -> Integers:
+    """Return row 0 and every row whose cell may differ from the one above.
+
+    Logs repeat a label over many rows, so reading only these is much faster.
+    """
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        keys = values.array.codes
+    elif isinstance(values.array, pd.arrays.NumpyExtensionArray):
+        keys = np.asarray(values.array)
+        if keys.dtype == object:
+            # Compare addresses: repeats of a label are mostly one object.
+            keys = np.frombuffer(np.ascontiguousarray(keys), np.intp)
+    else:
+        keys = values.array
+    differs = keys[1:] != keys[:-1]
+    if not isinstance(differs, np.ndarray):
+        differs = differs.to_numpy(dtype=bool, na_value=True)
+    return np.append(0, np.flatnonzero(differs) + 1)[: len(values)]
 
 
 def refuse(

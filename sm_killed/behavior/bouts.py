@@ -1,0 +1,285 @@
+"""Turn each subject's records into exact bouts of observed behavior."""
+
+import warnings
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .. import tables
+from ..exceptions import DataError
+from ..tables import Booleans, Floats
+from .clock import Clock
+from .records import STRETCH, Block, Log, Records, stretches
+
+GAP_IN_FRAMES = 1.5  # a longer step has lost a frame
+PRECISION = 2e-14  # the relative error of times saved with 15 digits
+
+
+class Bouts(NamedTuple):
+    """Bouts, by subject and then by time. A start is an age."""
+
+    subject: NDArray[np.int32]
+    start: Floats
+    length: Floats
+    state: NDArray[np.int16]
+    joined: Booleans  # whether the bout follows the one before with no gap
+
+    def take(self, rows: Any) -> "Bouts":
+        return Bouts(*(column[rows] for column in self))
+
+
+class Observed(NamedTuple):
+    """The bouts of a log, and for each subject what was inferred on the way."""
+
+    bouts: Bouts
+    states: pd.Index
+    origins: NDArray[Any]
+    frame: Floats
+    max_gap: Floats
+    rounding: Floats  # times closer than this are equal
+
+
+def find_bouts(
+    log: Log,
+    has_bouts: bool,
+    birth: Any,
+    unobserved: list[Any],
+    states: Any,
+    max_gap: float | None,
+) -> Observed:
+    """Return the observed bouts of every subject."""
+    recode, kept = _observed_states(log.states, unobserved, states)
+    origins = _origins(log, birth)
+    count = len(log.subjects)
+    frame = np.full(count, np.nan) if has_bouts else _frame_periods(log, max_gap)
+    gaps, rounding = np.empty(count), np.empty(count)
+    parts = []
+    for index, blocks in enumerate(log.blocks):
+        subject = _Subject(log.subjects[index], origins[index], blocks, log.clock)
+        if has_bouts:
+            *columns, gaps[index] = subject.scored_bouts(max_gap)
+        else:
+            *columns, gaps[index] = subject.framed_bouts(frame[index], max_gap)
+        rounding[index] = subject.rounding
+        parts.append(columns)
+    owner = np.repeat(np.arange(count, dtype=np.int32), [len(p[0]) for p in parts])
+    start, length, state, joined = map(np.concatenate, zip(*parts, strict=True))
+    if has_bouts and max_gap is None and len(start) > 20 * count and not joined.any():
+        warnings.warn(
+            "No bout starts where the one before ends, so no transition is counted. "
+            "Check the unit of the durations, or give max_gap=.",
+            stacklevel=4,
+        )
+    state = recode[state]
+    joined[1:] &= state[:-1] >= 0
+    bouts = Bouts(owner, start, length, state, joined)
+    if (state < 0).any():
+        bouts = bouts.take(state >= 0)
+    return Observed(bouts, kept, origins, frame, gaps, rounding)
+
+
+class _Subject:
+    """One subject's records. Each method returns columns of `Bouts`, and max_gap."""
+
+    def __init__(self, label: Any, origin: Any, blocks: list[Block], clock: Clock):
+        self.label, self.origin, self.blocks, self.clock = label, origin, blocks, clock
+        ends = np.array([origin, blocks[0].first, max(block.last for block in blocks)])
+        floats = self.ages(ends) if clock.kind == "timestamps" else ends
+        self.rounding = PRECISION * np.abs(floats).max() + 2 / clock.scale * (
+            clock.kind == "timestamps"
+        )
+
+    def ages(self, times: NDArray[Any]) -> Floats:
+        return (times - self.origin) / self.clock.scale
+
+    def scored_bouts(self, max_gap: float | None) -> tuple[Any, ...]:
+        """Check rows that are bouts already, and find which of them touch."""
+        columns = zip(*stretches(self.blocks), strict=True)
+        times, states, lengths = map(np.concatenate, columns)
+        if np.isnan(lengths[:-1]).any():
+            self.refuse(
+                "a bout with no duration",
+                times[np.isnan(lengths).argmax()],
+                "Only the last bout may be open: fill it in, or give it duration 0.",
+            )
+        lengths = np.nan_to_num(lengths)
+        steps = np.diff(times) / self.clock.scale
+        pauses = steps - lengths[:-1]
+        slack = self.rounding
+        if (np.abs(pauses) > slack).any():
+            slack += _last_digit(np.concatenate([steps, lengths]), lengths, slack)
+        overlaps = (pauses < -slack) | ((steps == 0) & (lengths[1:] == lengths[:-1]))
+        if overlaps.any():
+            self.refuse(
+                "overlapping bouts",
+                times[overlaps.argmax() + 1],
+                "A subject has one state at a time. Check for repeated rows, the "
+                "unit of the durations, and a clock that restarts or is set back.",
+            )
+        joined = np.append(False, pauses <= max(slack, (max_gap or 0) + self.rounding))
+        reported = slack - self.rounding if max_gap is None else max_gap
+        return self.ages(times), lengths, states, joined, reported
+
+    def framed_bouts(self, frame: float, max_gap: float | None) -> tuple[Any, ...]:
+        """Merge frames. Each lasts until the next or, before a gap, for one period."""
+        gap = GAP_IN_FRAMES * frame if max_gap is None else max_gap
+        if gap + self.rounding < frame * (1 - 1e-6):
+            raise ValueError(
+                f"max_gap={gap:g} is less than the {frame:g} between the frames of "
+                f"subject {self.label}, so every step would be a gap."
+            )
+        limit = (gap + self.rounding) * self.clock.scale
+        runs = [self._runs(records, limit) for records in stretches(self.blocks)]
+        first, last, states = map(np.concatenate, zip(*runs, strict=True))
+        pauses = first[1:] - last[:-1]
+        joined = np.append(False, pauses <= limit)
+        if max_gap is None:
+            self._check_frame_rate(first, pauses, (first == last) & ~joined)
+        lengths = (last - first) / self.clock.scale
+        lengths[:-1] += np.where(joined[1:], pauses / self.clock.scale, frame)
+        lengths[-1] += frame
+        return self.ages(first), lengths, states, joined, gap
+
+    def _runs(self, records: Records, limit: float) -> tuple[Any, ...]:
+        times, states, _ = records
+        steps = times[1:] - times[:-1]
+        breaks = np.flatnonzero((states[1:] != states[:-1]) | (steps > limit))
+        conflicts = steps[breaks] <= self.rounding * self.clock.scale
+        if conflicts.any():
+            self.refuse(
+                "conflicting frames",
+                times[breaks[conflicts.argmax()]],
+                "A subject has one state at a time. Check for times saved with too "
+                "few digits, and a clock that restarts or is set back.",
+            )
+        heads = np.append(0, breaks + 1)
+        return times[heads], times[np.append(breaks, len(times) - 1)], states[heads]
+
+    def _check_frame_rate(self, first: Any, pauses: Any, lone: Booleans) -> None:
+        """Refuse 20 evenly spaced lone frames: the camera slowed down."""
+        even = lone[1:-1] & (np.abs(np.diff(pauses)) < 0.25 * pauses[1:])
+        total = np.cumsum(even)
+        if (slowed := total[20:] - total[:-20] == 20).any():
+            self.refuse(
+                "a change of frame rate",
+                first[slowed.argmax() + 2],
+                "Give max_gap=, the longest step between frames that is no gap.",
+            )
+
+    def refuse(self, problem: str, time: Any, remedy: str) -> None:
+        when = self.clock.show(time)
+        raise DataError(f"Subject {self.label} has {problem} at time {when}. {remedy}")
+
+
+def _last_digit(spans: Floats, lengths: Floats, rounding: float) -> float:
+    """Return the error of times saved to a few decimals, if small beside a bout."""
+    typical = np.median(lengths)
+    for digit in 10.0 ** -np.arange(1, 10):
+        if np.abs(spans - np.round(spans / digit) * digit).max() <= rounding:
+            return digit if digit <= min(typical / 50, 0.05) else 0.0
+    return 1e-7 * typical
+
+
+def _frame_periods(log: Log, max_gap: float | None) -> Floats:
+    """Return each subject's time between frames, or 0 if its rows are not frames."""
+    periods, sure = (
+        np.full(len(log.subjects), np.nan),
+        np.zeros(len(log.subjects), bool),
+    )
+    for index, blocks in enumerate(log.blocks):
+        times, states, _ = next(stretches(blocks))
+        steps = np.diff(times[: STRETCH // 10]) / log.clock.scale
+        if not len(steps := steps[steps > 0]):
+            continue
+        ordered = np.sort(steps)
+        candidates = ordered[(len(steps) - 1) * np.array([1, 2, 4]) // 8]
+        low, high = np.searchsorted(ordered, np.outer([0.75, 1.25], candidates))
+        best = np.argmax(high - low)
+        # The mean undoes rounding: steps of 33, 33 and 34 ms are 30 frames a second.
+        usual = ordered[np.abs(ordered / candidates[best] - 1) < 0.5]
+        periods[index], sure[index] = usual.mean(), len(usual) >= 3
+        even = (high - low)[best] / len(steps)
+        changes = np.mean(np.diff(states[: STRETCH // 10]) != 0)
+        if len(steps) >= 3 and even < (0.8 if changes > 0.95 else 0.3):
+            if max_gap is None:
+                raise DataError(
+                    f"The times of subject {log.subjects[index]} are too uneven for "
+                    "frames. For one row a bout, give duration= or end=. If each row "
+                    "lasts until the next, give max_gap=np.inf."
+                )
+            periods[index], sure[index] = 0.0, True
+    if sure.any():
+        periods[~sure] = np.median(periods[sure])
+    elif np.isnan(periods).all():
+        raise DataError(
+            "No subject has two frames, so the frame rate is unknown. For one row a "
+            "bout, give duration= or end=."
+        )
+    else:
+        periods[:] = np.nanmin(periods)
+    return periods
+
+
+def _origins(log: Log, birth: Any) -> NDArray[Any]:
+    """Return the time from which each subject's windows count."""
+    first = np.array([blocks[0].first for blocks in log.blocks])
+    if birth is None:
+        return first
+    if log.births:
+        parts = log.births
+    elif isinstance(birth, pd.Series | Mapping):
+        given = pd.Series(birth, name="birth")
+        parts = [given[given.index.isin(log.subjects)]]
+    else:
+        parts = [pd.Series(birth, log.subjects, name="birth")]
+    owners = np.concatenate([log.subjects.get_indexer(part.index) for part in parts])
+    names = pd.Series(log.subjects, name=parts[0].name)
+    absent = ~np.isin(np.arange(len(first)), owners)
+    remedy = "Give every subject's birth, under the labels that the log uses."
+    tables.refuse(names, absent, "has no entry", remedy, log.subjects)
+    values = np.concatenate([log.clock.align(part, part.index) for part in parts])
+    origins = np.empty_like(first)
+    origins[owners] = values
+    shown = pd.Series(log.clock.stamps(values), name=parts[0].name)
+    who = log.subjects[owners]
+    remedy = "Give each subject one birth."
+    tables.refuse(shown, origins[owners] != values, "has several values", remedy, who)
+    remedy = "Correct the birth, or remove the rows before it."
+    tables.refuse(shown, values > first[owners], "is after a record", remedy, who)
+    return origins
+
+
+def _observed_states(
+    found: pd.Index, unobserved: list[Any], wanted: Any
+) -> tuple[NDArray[np.int16], pd.Index]:
+    """Return each label's code among the observed states, or -1, and those states."""
+    hidden = found.isin(unobserved)
+    spelled = {
+        "".join(str(label).split()).casefold(): label for label in found[~hidden]
+    }
+    for label in unobserved:
+        if pd.isna(label) or label in found:
+            continue
+        key = "".join(str(label).split()).casefold()
+        if close := get_close_matches(key, spelled, 1, cutoff=0.8):
+            message = (
+                f"The unobserved label {label!r} is not in the log, which has "
+                f"{spelled[close[0]]!r}. Write it as the log does."
+            )
+            if key in spelled:
+                raise DataError(message)
+            warnings.warn(message, stacklevel=5)
+    kept = found[~hidden] if wanted is None else pd.Index(list(wanted))
+    if kept.has_duplicates or kept.isin(unobserved).any():
+        raise ValueError("states= must name each observed state once, and no other.")
+    codes = np.where(hidden, -1, kept.get_indexer(found))
+    if (unknown := (codes < 0) & ~hidden).any():
+        raise DataError(
+            f"The log has states that states= lacks: {found[unknown].tolist()}. Add "
+            "them to states= or to unobserved=."
+        )
+    return np.append(codes, -1).astype(np.int16), kept

@@ -1,0 +1,248 @@
+"""The path from a log to its counts, and the estimates made from counts."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from .. import storage, tables
+from ..tables import Floats
+from .bouts import find_bouts
+from .clock import DAY, SECONDS, Clock, read_hours
+from .records import Layout, read_log
+from .tally import Plan, Tally, tally
+from .variances import HALF
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The cells of a log, with the labels and settings that give them meaning."""
+
+    cells: Tally
+    subjects: pd.Index  # named for the log's column
+    states: pd.Index
+    origins: np.ndarray
+    frame: Floats
+    max_gap: Floats
+    resolution: float  # the finest step of time that the log tells apart
+    plan: Plan
+
+    @cached_property
+    def logit(self) -> Floats:
+        """The logit of each cell's fractions, (cells, states)."""
+        return self.logits(self.cells.exposure)
+
+    def logits(self, exposure: Floats) -> Floats:
+        """Return the log of the time in each state over the time out of it.
+
+        A side with no time gets half of its mean visit in the whole log, shrunk so
+        that it stays below the time observed.
+        """
+        time, visits = self.cells.exposure.sum(axis=0), self.cells.visits.sum(axis=0)
+        total = exposure.sum(axis=-1, keepdims=True)
+        sides = []
+        for side in (np.eye(len(time)), 1 - np.eye(len(time))):
+            visit = (time @ side) / np.maximum(visits @ side, 1)
+            half = HALF * np.where(visit > 0, visit, time.sum() / visits.sum())
+            seen = exposure @ side
+            sides.append(np.where(seen > 0, seen, half * total / (half + total)))
+        return np.log(sides[0] / sides[1])
+
+    def keys(self, repeats: int) -> dict[str, Any]:
+        """Return the columns that name each cell."""
+        keys = {
+            "subject": self.subjects.take(self.cells.subject.repeat(repeats)),
+            "window": self.cells.window.repeat(repeats),
+        }
+        if self.plan.hourly:
+            keys["hour"] = self.cells.hour.repeat(repeats)
+        return keys
+
+    def fractions(self) -> pd.DataFrame:
+        """Return one row a cell and state."""
+        cells, states = self.cells, np.arange(len(self.states))
+        fraction = cells.exposure / cells.exposure.sum(axis=1, keepdims=True)
+        slope = expit(self.logit) * expit(-self.logit)
+        columns = {
+            "exposure": cells.exposure,
+            "fraction": fraction,
+            "logit": self.logit,
+            "logit_var": cells.logit_var,
+            "fraction_var": cells.logit_var * slope**2,
+            "bouts": cells.bouts,
+        }
+        labels = {"state": self.states.take(np.tile(states, len(fraction)))}
+        values = {name: column.ravel() for name, column in columns.items()}
+        return pd.DataFrame(self.keys(len(states)) | labels | values)
+
+    def rates(self) -> pd.DataFrame:
+        """Return one row a cell and ordered pair of states."""
+        source, target = np.nonzero(1 - np.eye(len(self.states)))
+        count = self.cells.count[:, source, target]
+        exposure = self.cells.exposure[:, source]
+        log_rate = log_rates(count, exposure)
+        log_rate_var = self.cells.log_rate_var[:, source, target]
+        columns = {
+            "count": count,
+            "exposure": exposure,
+            "rate": count / np.where(exposure > 0, exposure, np.nan),
+            "rate_var": log_rate_var * np.exp(2 * log_rate),
+            "log_rate": log_rate,
+            "log_rate_var": log_rate_var,
+        }
+        labels = {
+            "source": self.states.take(np.tile(source, len(count))),
+            "target": self.states.take(np.tile(target, len(count))),
+        }
+        values = {name: column.ravel() for name, column in columns.items()}
+        return pd.DataFrame(self.keys(len(source)) | labels | values)
+
+    @cached_property
+    def components(self) -> dict[str, tuple[int, ...]]:
+        """Each state, and each transition that occurs in the log, by name."""
+        names = [str(state) for state in self.states]
+        found: dict[str, tuple[int, ...]] = {name: (i,) for i, name in enumerate(names)}
+        for i, j in np.argwhere(self.cells.count.any(axis=0)):
+            name = f"{names[i]}_to_{names[j]}"
+            while name in found:
+                name += "_rate"
+            found[name] = (i, j)
+        return found
+
+    def component(self, name: str) -> tuple[Floats, Floats]:
+        """Return a logit fraction or log rate in each cell, and its variance."""
+        cells, index = self.cells, self.components[name]
+        if len(index) == 1:
+            return self.logit[:, index[0]], cells.logit_var[:, index[0]]
+        i, j = index
+        values = log_rates(cells.count[:, i, j], cells.exposure[:, i])
+        return values, cells.log_rate_var[:, i, j]
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return builtin and numpy values, for saving."""
+        clock = self.plan.clock
+        return {
+            "cells": self.cells._asdict(),
+            "subjects": _pack(self.subjects),
+            "states": _pack(self.states),
+            "origins": self.origins,
+            "frame": self.frame,
+            "max_gap": self.max_gap,
+            "resolution": self.resolution,
+            "plan": vars(self.plan) | {"clock": None},
+            "clock": vars(clock) | {"zones": sorted(clock.zones)},
+        }
+
+    @classmethod
+    def from_plain(cls, state: dict[str, Any]) -> "Counts":
+        """Invert `to_plain`."""
+        zones = frozenset(state["clock"]["zones"])
+        clock = Clock(**state["clock"] | {"zones": zones})
+        return cls(
+            Tally(**state["cells"]),
+            pd.Index(storage.unpack(state["subjects"]).iloc[:, 0]),
+            pd.Index(storage.unpack(state["states"]).iloc[:, 0]),
+            state["origins"],
+            state["frame"],
+            state["max_gap"],
+            state["resolution"],
+            Plan(**state["plan"] | {"clock": clock}),
+        )
+
+
+def _pack(labels: pd.Index) -> dict[Any, Any]:
+    return storage.pack(labels.to_frame(name=labels.name))
+
+
+def log_rates(count: np.ndarray, exposure: Floats) -> Floats:
+    """Return log(count / exposure), with half a count for none; NaN with no time."""
+    return np.log(np.maximum(count, HALF) / np.where(exposure > 0, exposure, np.nan))
+
+
+def count_log(
+    log: Any,
+    *,
+    hourly: bool,
+    subject: Hashable,
+    time: Hashable,
+    state: Hashable,
+    duration: Hashable | None = None,
+    end: Hashable | None = None,
+    window: Any = None,
+    birth: Any = None,
+    hours: tuple[float, float] | None = None,
+    unobserved: Any = (),
+    states: Iterable[Any] | None = None,
+    max_gap: Any = None,
+    unit: str | None = None,
+    timezone: Any = None,
+    cov_type: str = "asymptotic",
+    blocks: str = "auto",
+    reader: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Counts:
+    """Read a log and count it. The keywords are those of `summarize_behavior`."""
+    tables.choice("cov_type", cov_type, ["asymptotic", "sandwich", "jackknife"])
+    tables.choice("blocks", blocks, ["auto", "intervals"])
+    tables.choice("unit", unit, [None, *SECONDS])
+    if blocks != "auto" and cov_type == "asymptotic":
+        raise ValueError("blocks= is for cov_type='sandwich' or 'jackknife'.")
+    if duration is not None and end is not None:
+        raise ValueError("Give duration= or end=, not both.")
+    hours = read_hours(hours)
+    hidden = list(unobserved) if pd.api.types.is_list_like(unobserved) else [unobserved]
+    birth_column = birth if isinstance(birth, str) else None
+    unlabeled = any(pd.isna(label) or label == "" for label in hidden)
+    layout = Layout(
+        subject, time, state, duration, end, birth_column, unlabeled, timezone, unit
+    )
+
+    read = read_log(log, layout, reader, n_jobs, progress)
+    clock = _settle_clock(read.clock, layout, window, hourly or hours is not None)
+    width = clock.span("window", "1D" if window is None else window)
+    if not 0 < width < np.inf:
+        raise ValueError(f"window={window!r} must be a positive, finite length.")
+    gap = None if max_gap is None else clock.span("max_gap", max_gap)
+    observed = find_bouts(read, layout.has_bouts, birth, hidden, states, gap)
+    plan = Plan(width, hours, hourly, cov_type, blocks, clock)
+    cells = tally(observed, plan)
+
+    if (observed.frame > 0).any():
+        resolution = np.median(observed.frame[observed.frame > 0])
+    else:
+        lengths = observed.bouts.length
+        resolution = np.quantile(lengths[lengths > 0], 0.01, method="lower")
+    return Counts(
+        cells,
+        read.subjects,
+        observed.states,
+        observed.origins,
+        observed.frame,
+        observed.max_gap,
+        float(resolution),
+        plan,
+    )
+
+
+def _settle_clock(clock: Clock, layout: Layout, window: Any, by_hour: bool) -> Clock:
+    """Check that the log's times can say what the keywords ask of them."""
+    if layout.timezone is not None and clock.kind != "timestamps":
+        raise ValueError(
+            "timezone= is for timestamps. Convert Unix times with "
+            "pd.to_datetime(..., unit='s', utc=True)."
+        )
+    if layout.unit and clock.kind != "numbers" and layout.duration is None:
+        raise ValueError(f"unit= is for numbers, and the log holds {clock.kind}.")
+    if clock.seconds is None and not isinstance(window, str) and window == DAY:
+        return Clock(clock.kind, clock.zones, "s")
+    if clock.seconds is None and (by_hour or window is None):
+        raise ValueError(
+            "The log's times are numbers, so the length of a day is not known. Give "
+            "unit='s' or another" + ("." if by_hour else ", or window= in their units.")
+        )
+    return clock

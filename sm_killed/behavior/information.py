@@ -1,0 +1,205 @@
+"""How much information a working model loses (Pavlov 2010, 5.1 to 5.3)."""
+
+import warnings
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from ..exceptions import SizeError
+from ..parallel import compiled
+from ..tables import Floats
+from .cycle import DailyCycle, daily_cycle
+
+MAX_SUPPORT = 10_000_000
+TAIL = 1e-15
+
+
+class Insufficiency(NamedTuple):
+    """The result of `insufficiency`, in nats.
+
+    Attributes
+    ----------
+    divergence : float
+        The Kullback-Leibler divergence of the working law from the true one.
+    entropy : float
+        The entropy of the true law.
+    ratio : float
+        Their ratio, or NaN unless the entropy is positive.
+    """
+
+    divergence: float
+    entropy: float
+    ratio: float
+
+
+def insufficiency(
+    true: Any, working: Any = None, *, resolution: Any = None, **options: Any
+) -> Insufficiency:
+    """Return the divergence of a working model, the true entropy, and their ratio.
+
+    The ratio bounds the insufficiency of a statistic, at these parameters, only if
+    the statistic is sufficient in the working family. For a continuous law it
+    depends on the units.
+
+    Parameters
+    ----------
+    true : scipy distribution, DailyCycle or log
+        The true law, with its parameters set, such as ``scipy.stats.norm()``. For a
+        log, the true law is a Markov process with rates for each hour of each window,
+        and the working one has one set of rates a window.
+    working : scipy distribution, optional
+        The working law. Leave it out for a log.
+    resolution : float, str or Timedelta, optional
+        For a log, the precision of the transition times in its entropy. The default
+        is the frame period or, for bouts, the first percentile of their lengths.
+    **options
+        For a raw log, the keywords of `daily_cycle`.
+
+    Returns
+    -------
+    Insufficiency
+        For a log, totals over all windows. The divergence is net of what chance
+        alone would give, and at least zero.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> round(insufficiency(stats.norm(), stats.laplace(scale=0.7979)).ratio, 5)
+    0.03412
+    """
+    if hasattr(true, "entropy") or working is not None:
+        if options or resolution is not None:
+            raise TypeError("Distributions take no keywords; those are for logs.")
+        divergence, entropy = _of_distributions(true, working)
+    else:
+        if isinstance(true, DailyCycle) and options:
+            raise TypeError(f"A DailyCycle takes no {', '.join(options)}.")
+        if not isinstance(true, DailyCycle) and not options:
+            raise TypeError(
+                "Give two distributions, the result of daily_cycle, or a log with its "
+                "subject=, time= and state=."
+            )
+        cycle = true if isinstance(true, DailyCycle) else daily_cycle(true, **options)
+        divergence, entropy = _of_cycle(cycle, resolution)
+    if 0 < entropy < np.inf:
+        return Insufficiency(divergence, entropy, divergence / entropy)
+    warnings.warn(
+        f"The entropy is {entropy:.4g}, so the ratio means nothing and is NaN. The "
+        "divergence stands. A finer unit of measurement raises the entropy.",
+        stacklevel=2,
+    )
+    return Insufficiency(divergence, entropy, np.nan)
+
+
+def _of_distributions(true: Any, working: Any) -> tuple[float, float]:
+    if not all(hasattr(law, "entropy") for law in (true, working)):
+        raise TypeError("Give two scipy distributions, the true and the working one.")
+    if np.shape([true.median(), working.median()]) != (2,) or np.isnan(
+        true.median() + working.median()
+    ):
+        raise ValueError("Each distribution needs one valid value of each parameter.")
+    if _is_discrete(true) != _is_discrete(working):
+        raise ValueError("The distributions must be both discrete or both continuous.")
+    divergence = _sum(true, working) if _is_discrete(true) else _integral(true, working)
+    return max(float(divergence), 0.0), float(true.entropy())
+
+
+def _is_discrete(law: Any) -> bool:
+    return hasattr(law, "pmf") and law.pmf(law.median()) > 0
+
+
+def _quantiles(law: Any) -> tuple[Any, Any]:
+    """Return the quantile functions from below and above, in either scipy interface."""
+    return (law.ppf, law.isf) if hasattr(law, "ppf") else (law.icdf, law.iccdf)
+
+
+def _sum(true: Any, working: Any) -> float:
+    values = getattr(getattr(true, "dist", true), "xk", None)
+    if values is not None:
+        values = values - values[0] + true.support()[0]
+    else:
+        low, high = (quantile(100 * TAIL) for quantile in _quantiles(true))
+        if not high - low <= MAX_SUPPORT:
+            raise SizeError(
+                f"The true law spreads over more than {MAX_SUPPORT:,} values."
+            )
+        values = np.arange(low, high + 1)
+    values = values[true.pmf(values) > 0]
+    return true.pmf(values) @ (true.logpmf(values) - working.logpmf(values))
+
+
+def _integral(true: Any, working: Any) -> float:
+    """Integrate over the true quantiles, so that location and scale do not matter."""
+    from scipy.integrate import quad
+
+    (low, high), (floor, ceiling) = true.support(), working.support()
+    if low < floor or high > ceiling:
+        return np.inf
+
+    def log_ratio(probability: float, quantile: Any) -> float:
+        x = quantile(probability)
+        own = true.logpdf(x)
+        # A quantile that rounds to the end of the support carries no mass.
+        return own - working.logpdf(x) if low < x < high and np.isfinite(own) else 0.0
+
+    total = 0.0
+    for quantile in _quantiles(true):
+        edges = [0.5, *np.geomspace(0.1, TAIL, 15)]
+        parts = [
+            quad(log_ratio, a, b, (quantile,), epsabs=1e-12, full_output=True)[0]
+            for b, a in pairwise(edges)
+        ]
+        # What lies beyond is a geometric series, which may diverge.
+        if not np.isfinite(parts).all() or parts[-1] >= max(0.999 * parts[-2], 1e-9):
+            return np.inf
+        total += sum(parts)
+        if parts[-1] > 1e-9:
+            total += parts[-1] ** 2 / (parts[-2] - parts[-1])
+    return total
+
+
+def _of_cycle(cycle: DailyCycle, resolution: Any) -> tuple[float, float]:
+    counts, day, heads = cycle._counts, cycle._day, cycle._heads
+    step = counts.resolution
+    if resolution is not None:
+        step = counts.plan.clock.span("resolution", resolution)
+    if step == 0:
+        raise ValueError("resolution= must be positive.")
+    divergence = entropy = 0.0
+    for source, exposure in enumerate(counts.cells.exposure.T):
+        seen = exposure > 0
+        hourly = counts.cells.count[:, source] * seen[:, None]
+        daily = np.add.reduceat(hourly, heads)[day[seen]]
+        share = exposure[seen] / np.add.reduceat(exposure, heads)[day[seen]]
+        hourly, time = hourly[seen], exposure[seen, None]
+        gain = xlogy(hourly, hourly / (np.maximum(daily, 1) * share[:, None])).sum()
+        chance = _chance_gain(daily, share)
+        divergence += gain - chance
+        # Fitting lowers the plain entropy by as much as it raises the divergence.
+        entropy += hourly.sum() - xlogy(hourly, hourly * step / time).sum() + chance
+    return max(float(divergence), 0.0), float(entropy)
+
+
+@compiled
+def _chance_gain(totals: np.ndarray, shares: Floats) -> float:
+    """Sum E[k log(k / (n p))] over cells, for k binomial with n trials and chance p."""
+    result = 0.0
+    for row in range(len(shares)):
+        p = min(shares[row], 1.0)
+        for n in totals[row]:
+            if min(p, 1 - p) * n > 50:
+                result += (1 - p) / 2 + (1 - p * p) / (12 * n * p)
+                continue
+            # Count the rarer outcome, whose chances follow by recurrence.
+            rare = min(p, 1 - p)
+            chance = (1 - rare) ** n
+            for j in range(min(n, 120) + 1):
+                k = j if p <= 0.5 else n - j
+                if k > 0:
+                    result += chance * k * np.log(k / (n * p))
+                chance *= (n - j) / (j + 1) * rare / (1 - rare)
+                if chance < 1e-14 and j > n * rare:
+                    break
+    return result

@@ -1,0 +1,338 @@
+"""Read a log, whole or in pieces, into each subject's records in order of time.
+
+Pieces are compressed without loss as they arrive, and joined subject by subject
+afterward. So they may be cut anywhere and come in any order, and no result depends
+on how.
+"""
+
+import os
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .. import tables
+from ..exceptions import DataError, SizeError
+from ..parallel import compiled, run_tasks
+from ..tables import Floats, Integers
+from .clock import Clock, Times, read_times
+
+MAX_STATES = 500
+STRETCH = 200_000  # the fewest rows that are joined at a time
+CSV_ROWS = 1_000_000  # the rows of a file that are read at a time
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a log, and how to read its times."""
+
+    subject: Hashable
+    time: Hashable
+    state: Hashable
+    duration: Hashable | None
+    end: Hashable | None
+    birth: str | None
+    unlabeled: bool  # whether a row without a state is unobserved time
+    timezone: Any
+    unit: str | None
+
+    @property
+    def has_bouts(self) -> bool:
+        return self.duration is not None or self.end is not None
+
+
+class Records(NamedTuple):
+    """Rows of one subject. State -1 has no label; frames have no lengths."""
+
+    times: NDArray[Any]
+    states: NDArray[np.int16]
+    lengths: Floats
+
+    def sorted(self) -> "Records":
+        """Order the rows by time, then by length."""
+        if (self.times[1:] > self.times[:-1]).all():
+            return self
+        if not len(self.lengths):
+            order = np.argsort(self.times)
+            return Records(self.times[order], self.states[order], self.lengths)
+        order = np.lexsort((self.lengths, self.times))
+        return Records(*(column[order] for column in self))
+
+
+class Block:
+    """The sorted records of one subject in one piece."""
+
+    def __init__(self, records: Records, compress: bool) -> None:
+        self.first, self.last = records.times[0], records.times[-1]
+        self.recode = np.empty(0, np.int16)  # from the piece's states to the log's
+        self._content: Records | list[bytes] = records
+        if compress:
+            # Even the bit patterns of evenly spaced floats differ almost evenly.
+            steps = np.diff(records.times.view(np.int64), prepend=0)
+            columns = (steps, records.states, records.lengths)
+            self._content = [zlib.compress(column.tobytes(), 1) for column in columns]
+
+    def open(self) -> Records:
+        """Return the records, with the states coded as in the whole log."""
+        if isinstance(self._content, Records):
+            times, states, lengths = self._content
+        else:
+            steps, codes, spans = map(zlib.decompress, self._content)
+            times = np.frombuffer(steps, np.int64).cumsum().view(self.first.dtype)
+            states, lengths = np.frombuffer(codes, np.int16), np.frombuffer(spans)
+        if not np.array_equal(self.recode[:-1], np.arange(len(self.recode) - 1)):
+            states = self.recode[states]
+        return Records(times, states, lengths)
+
+
+class Piece(NamedTuple):
+    """One table of a log, with a block for each of its subjects."""
+
+    subjects: pd.Series
+    states: pd.Series
+    blocks: list[Block]
+    births: pd.Series | None  # by subject, as written
+    clock: Clock
+
+
+class Log(NamedTuple):
+    """A whole log, with the blocks of each subject in order of time."""
+
+    subjects: pd.Index
+    states: pd.Index
+    blocks: list[list[Block]]
+    births: list[pd.Series]
+    clock: Clock
+
+
+def read_log(
+    source: Any,
+    layout: Layout,
+    reader: Callable[[Any], Any] | None,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Log:
+    """Read a table, a file, or an iterable of either."""
+    if isinstance(source, pd.DataFrame | Mapping):
+        if reader is not None:
+            raise ValueError("reader= is for files, and the log is already a table.")
+        pieces = [_read_table(source, layout, compress=False)]
+    else:
+        items = [source] if isinstance(source, str | os.PathLike) else source
+        read = partial(_read_item, layout=layout, reader=reader)
+        parts = run_tasks(
+            read, items, n_jobs=n_jobs, progress=progress, description="Reading"
+        )
+        pieces = [piece for part in parts for piece in part]
+    return _join([piece for piece in pieces if piece is not None], layout)
+
+
+def stretches(blocks: list[Block]) -> Iterator[Records]:
+    """Yield one subject's records in order, joining the blocks that interleave."""
+    held: list[Records] = []
+    rows, reach = 0, blocks[0].last
+    for block in blocks:
+        if rows >= STRETCH and block.first > reach:
+            yield _merge(held)
+            held, rows = [], 0
+        held.append(block.open())
+        rows, reach = rows + len(held[-1].times), max(reach, block.last)
+    yield _merge(held)
+
+
+def _merge(parts: list[Records]) -> Records:
+    if len(parts) == 1:
+        return parts[0]
+    return Records(*map(np.concatenate, zip(*parts, strict=True))).sorted()
+
+
+def _read_item(
+    item: Any, layout: Layout, reader: Callable[[Any], Any] | None
+) -> list[Piece | None]:
+    is_file = isinstance(item, str | os.PathLike)
+    if reader is None and not is_file and not isinstance(item, pd.DataFrame):
+        raise TypeError(
+            "A log is a DataFrame, a file, or an iterable of either; this one holds "
+            f"a {type(item).__name__}."
+        )
+    content = reader(item) if reader else _read_file(item) if is_file else item
+    frames: Iterable[Any] = [content] if isinstance(content, pd.DataFrame) else content
+    try:
+        return [_read_table(frame, layout, compress=True) for frame in frames]
+    except DataError as error:
+        if not is_file:
+            raise
+        advice = "" if reader else " To read files another way, give reader=."
+        raise DataError(f"In {os.fspath(item)}: {error}{advice}") from None
+
+
+def _read_file(path: Any) -> Iterator[pd.DataFrame]:
+    if Path(path).suffix.lower() == ".parquet":
+        yield pd.read_parquet(path)
+    else:
+        with pd.read_csv(path, chunksize=CSV_ROWS, low_memory=False) as chunks:
+            yield from chunks
+
+
+def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
+    frame = tables.prepare(table)
+    if not len(frame):
+        return None
+    who = tables.column(frame, layout.subject)
+    heads = tables.run_starts(who)
+    owners, subjects = _labels(who.iloc[heads], None)
+    times = read_times(tables.column(frame, layout.time), who, layout.timezone)
+    clock = Clock(times.kind, times.zones, layout.unit)
+    codes, states = _read_states(tables.column(frame, layout.state), who, layout)
+    lengths = _read_lengths(frame, who, times, clock, layout)
+
+    order = np.argsort(owners, kind="stable")
+    starts, stops = heads[order], np.append(heads[1:], len(frame))[order]
+    bounds = np.searchsorted(owners[order], np.arange(len(subjects) + 1))
+    blocks = []
+    for runs in map(slice, bounds[:-1], bounds[1:]):
+        columns = (times.values, codes, lengths)
+        records = Records(*(_rows(c, starts[runs], stops[runs]) for c in columns))
+        blocks.append(Block(records.sorted(), compress))
+
+    births = None
+    if layout.birth is not None:
+        column = tables.column(frame, layout.birth)
+        rows = np.union1d(heads, tables.run_starts(column))
+        births = column.iloc[rows].set_axis(who.iloc[rows].to_numpy())
+        pairs = pd.DataFrame({"who": births.index, "birth": births.array})
+        births = births[~pairs.duplicated().to_numpy()]
+    return Piece(subjects, states, blocks, births, clock)
+
+
+def _labels(values: pd.Series, who: Any) -> tuple[Integers, pd.Series]:
+    """Return codes, and labels that keep a categorical's order when concatenated."""
+    codes, found = tables.labels(values, who)
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    return codes, pd.Series(found, dtype=values.dtype if is_categorical else None)
+
+
+def _read_states(
+    column: pd.Series, who: pd.Series, layout: Layout
+) -> tuple[NDArray[np.int16], pd.Series]:
+    heads = tables.run_starts(column)
+    values, owners = column.iloc[heads], who.iloc[heads]
+    blank = tables.missing(values)
+    if not layout.unlabeled:
+        remedy = (
+            "If those rows are unobserved time, give unobserved=[None]. pandas reads "
+            "the labels 'None' and 'NA' as missing, unless keep_default_na=False."
+        )
+        tables.refuse(values, blank, "has missing labels", remedy, owners)
+    _check_states(values.iloc[: 20 * MAX_STATES].nunique(), column.name)
+    codes = np.full(len(heads), -1, np.int16)
+    codes[~blank], states = _labels(values[~blank], owners[~blank])
+    _check_states(len(states), column.name)
+    return np.repeat(codes, np.diff(heads, append=len(column))), states
+
+
+def _check_states(count: int, name: Hashable) -> None:
+    if count > MAX_STATES:
+        raise SizeError(
+            f"Column {name!r} has at least {count:,} states, and the limit is "
+            f"{MAX_STATES}. Is it an id or a measurement, and not a behavior?"
+        )
+
+
+def _read_lengths(
+    frame: pd.DataFrame, who: pd.Series, times: Times, clock: Clock, layout: Layout
+) -> Floats:
+    """Return the length of each bout, with NaN for one that is still open."""
+    if not layout.has_bouts:
+        return np.empty(0)
+    name = layout.duration if layout.end is None else layout.end
+    column = tables.column(frame, name)
+    given = read_times(column, who, layout.timezone, allow_missing=True)
+    if given.missing.all():
+        return np.full(len(frame), np.nan)
+    if layout.end is not None:
+        if (given.kind, bool(given.zones)) != (times.kind, bool(times.zones)):
+            raise DataError(
+                f"Columns {layout.time!r} and {name!r} tell time in different ways. "
+                "Give both in one form, with or without a time zone."
+            )
+        spans = (given.values - times.values) / clock.scale
+        lengths = np.where(given.missing, np.nan, spans)
+    elif given.kind == "timestamps":
+        raise DataError(f"Column {name!r} holds dates: name it in end=, not duration=.")
+    elif given.kind == "elapsed times":
+        lengths = given.values * clock.span(str(name), "1s")
+    elif times.kind == "numbers":
+        lengths = given.values
+    else:
+        lengths = given.values * clock.span("unit", f"1{layout.unit or 's'}")
+    if len(negative := np.flatnonzero(lengths < 0)):
+        row = negative[0]
+        raise DataError(
+            f"Column {name!r} gives subject {who.iloc[row]} a negative duration at "
+            f"time {clock.show(times.values[row])}. Correct or remove that row, and "
+            "check for codes that mean missing."
+        )
+    return lengths
+
+
+def _join(pieces: list[Piece], layout: Layout) -> Log:
+    if not pieces:
+        raise DataError("The log has no rows.")
+    if len({(piece.clock.kind, bool(piece.clock.zones)) for piece in pieces}) > 1:
+        raise DataError(
+            f"The pieces of the log tell time in different ways in {layout.time!r}. "
+            "Give them all in one form, with or without a time zone."
+        )
+    zones = frozenset().union(*(piece.clock.zones for piece in pieces))
+    owners, subjects = _unite([piece.subjects for piece in pieces])
+    recodes, states = _unite([piece.states for piece in pieces])
+    _check_states(len(states), layout.state)
+    blocks: list[list[Block]] = [[] for _ in subjects]
+    for piece, codes, recode in zip(pieces, owners, recodes, strict=True):
+        lookup = np.append(recode, -1).astype(np.int16)
+        for owner, block in zip(codes, piece.blocks, strict=True):
+            block.recode = lookup
+            blocks[owner].append(block)
+    for own in blocks:
+        own.sort(key=lambda block: block.first)
+    births = [piece.births for piece in pieces if piece.births is not None]
+    clock = Clock(pieces[0].clock.kind, zones, layout.unit)
+    return Log(subjects, states, blocks, births, clock)
+
+
+def _unite(parts: list[pd.Series]) -> tuple[list[Integers], pd.Index]:
+    """Return each piece's labels as codes into those of the whole log."""
+    together = pd.concat([part for part in parts if len(part)] or parts[:1])
+    codes, found = tables.labels(together)
+    return np.split(codes, np.cumsum([len(part) for part in parts])[:-1]), found
+
+
+def _rows(values: NDArray[Any], starts: Integers, stops: Integers) -> NDArray[Any]:
+    """Return the given runs of rows, one after another."""
+    if len(starts) == 1 or not len(values):
+        return values[starts[0] : stops[0]]
+    result = np.empty((stops - starts).sum(), values.dtype)
+    # As bytes, one compiled kernel serves every type.
+    source = np.ascontiguousarray(values).view(np.uint8)
+    source.flags.writeable = False
+    size = values.itemsize
+    _copy_runs(source, starts * size, stops * size, result.view(np.uint8))
+    return result
+
+
+@compiled
+def _copy_runs(source: Any, starts: Integers, stops: Integers, target: Any) -> None:
+    filled = 0
+    for run in range(len(starts)):
+        part = source[starts[run] : stops[run]]
+        place = target[filled : filled + len(part)]
+        for i in range(len(part)):
+            place[i] = part[i]
+        filled += len(part)

@@ -1,0 +1,51 @@
+"""Parts of bouts, each within one cell, and the two things done to them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tables import Booleans, Floats, Integers
+
+
+class Segments(NamedTuple):
+    """Parts of bouts, by cell and then by time."""
+
+    cell: NDArray[Any]
+    start: Floats
+    length: Floats
+    state: NDArray[np.int16]
+    joined: Booleans  # whether it is in the observation interval of the one before
+    source: NDArray[np.int16]  # the state left at its start, or -1
+
+    def take(self, rows: Any) -> "Segments":
+        return Segments(*(column[rows] for column in self))
+
+
+def split(
+    segments: Segments, rows: Integers, offsets: Floats
+) -> tuple[Segments, Integers]:
+    """Cut each of `rows` at its offset, in order. Also return each part's old row."""
+    size = len(segments.cell)
+    parent = np.repeat(np.arange(size), np.bincount(rows, minlength=size) + 1)
+    parts = segments.take(parent)
+    new = rows + np.arange(len(rows)) + 1
+    parts.start[new] += offsets
+    parts.length[new - 1] = offsets
+    parts.length[new] -= offsets
+    parts.joined[new] = True
+    parts.source[new] = -1
+    return parts, parent
+
+
+def count(segments: Segments, cells: int, states: int) -> tuple[Floats, Integers]:
+    """Return exposures (cells, states) and transitions (cells, source, target)."""
+    index = segments.cell * states + segments.state
+    exposure = np.bincount(index, segments.length, cells * states)
+    moves = np.flatnonzero(segments.source >= 0)
+    pair = (segments.cell[moves] * states + segments.source[moves]) * states
+    transitions = np.bincount(pair + segments.state[moves], minlength=cells * states**2)
+    return (
+        exposure.reshape(cells, states).astype(float, copy=False),
+        transitions.reshape(cells, states, states),
+    )

@@ -1,0 +1,213 @@
+"""Simulated raw logs, in the design of the experiment in Pavlov (2010, chapter 3).
+
+Nothing here is measured: the thesis's logs are not public, and the rates are invented
+to give a similar picture.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import tables
+from ..exceptions import SizeError
+from ..parallel import Seed, compiled, seeds
+from ..tables import Floats, Integers
+
+STATES = ["resting", "moving", "walking", "flying", "drinking", "eating"]
+RESTING, MOVING, WALKING, FLYING, DRINKING, EATING = range(6)
+# Transitions a minute in daylight, from the row's behavior to the column's.
+RATES = np.array(
+    [
+        [0.0, 0.9, 1.2, 0.15, 0.004, 0.08],
+        [5.0, 0.0, 0.0, 0.3, 0.02, 0.3],
+        [3.0, 0.0, 0.0, 0.6, 0.02, 0.3],
+        [8.0, 4.0, 12.0, 0.0, 0.0, 0.0],
+        [3.0, 1.0, 3.0, 0.0, 0.0, 0.0],
+        [1.5, 0.5, 1.0, 0.0, 0.0, 0.0],
+    ]
+)
+BIRTH = pd.Timestamp("2010-01-01").as_unit("ns")
+FRAMES_A_SECOND, FRAMES_A_DAY, NANOSECONDS = 5, 432_000, 200_000_000
+GOMPERTZ_LEVEL, GOMPERTZ_RATE = 0.0013, 0.022
+HALTED = 0.02  # the chance that maintenance takes a fly's whole day
+FORGOTTEN = 3_000  # frames after which the chain has forgotten its state
+LONGEST = 400
+MAX_ROWS = 200_000_000
+
+
+def simulate_behavior_log(
+    n: int = 27,
+    *,
+    layout: str = "bouts",
+    association: float = 0.2,
+    loading: float = -0.14,
+    watch: float = 10,
+    cages: int = 9,
+    days: int | None = None,
+    stream: bool = False,
+    rng: Seed = None,
+) -> tuple[Any, pd.DataFrame]:
+    """Simulate flies filmed at five frames a second, from birth to death.
+
+    Each fly moves among six behaviors as a Markov chain whose rates follow a daily
+    cycle. A hidden aging process V, a random walk with one standard step a day, sets
+    its hazard, ``0.0013 exp(0.022 day + association V)``, and how often it starts to
+    eat. Walking and flying fade with age alike in all flies.
+
+    Parameters
+    ----------
+    n : int
+        The number of flies.
+    layout : {"bouts", "frames"}
+        The two describe the same behavior for the same `rng`. At the defaults there
+        are about 3 million bouts, or over 100 million frames.
+    association : float
+        The effect of aging on the log hazard.
+    loading : float
+        The effect of aging on the log rates into eating, and so on its logit.
+    watch : float
+        The seconds for which the camera stays on a cage.
+    cages : int
+        The cages that a camera watches in turn. With 1 there is no blind time.
+    days : int, optional
+        End the study, and censor the survivors, after this many days.
+    stream : bool
+        Return an iterator with one DataFrame a fly, in place of one table.
+    rng : int or Generator, optional
+
+    Returns
+    -------
+    log : DataFrame or iterator of DataFrames
+        ``fly``, ``time`` (timestamps), ``behavior`` and, for bouts, ``seconds``.
+    lifespans : DataFrame
+        ``fly``, ``birth``, ``lifespan`` (the day of death or censoring) and ``died``.
+    """
+    tables.choice("layout", layout, ["bouts", "frames"])
+    last = LONGEST if days is None else min(days, LONGEST)
+    if (
+        any(x < 1 or x != int(x) for x in (n, cages, last))
+        or not 0.4 <= watch <= 86_400
+    ):
+        raise ValueError(
+            "n, cages and days must be whole numbers from 1, and watch from 0.4 to "
+            "86,400 seconds."
+        )
+    if not np.isfinite(association) or not abs(loading) <= 1:
+        raise ValueError("association must be finite, and loading from -1 to 1.")
+    visit = round(watch * FRAMES_A_SECOND)
+    rows = FRAMES_A_DAY / cages / (1 if layout == "frames" else min(visit, 50) / 1.5)
+    if n > 1_000_000 or (not stream and n * min(last, 100) * rows > MAX_ROWS):
+        raise SizeError(
+            f"One table holds up to {MAX_ROWS:,} rows, and a stream a million flies. "
+            "Give stream=True, or fewer flies or days."
+        )
+    fly_seeds = seeds(rng, int(n))
+    lives = (_live(np.random.default_rng(s), association, int(last)) for s in fly_seeds)
+    lifespan, died = np.array([(len(aging), dead) for aging, dead in lives]).T
+    lifespans = pd.DataFrame(
+        {"fly": np.arange(1, int(n) + 1), "birth": BIRTH, "lifespan": lifespan}
+    ).assign(died=died)
+
+    def logs() -> Iterator[pd.DataFrame]:
+        for index, seed in enumerate(fly_seeds):
+            random = np.random.default_rng(seed)
+            aging, dead = _live(random, association, int(last))
+            end = int((len(aging) - dead * random.uniform(0, 0.99)) * FRAMES_A_DAY)
+            halted = (random.random(len(aging)) < HALTED) & (np.arange(len(aging)) > 0)
+            schedule = int(index % cages * visit), visit, int(cages * visit), end
+            rates = _rates(random, loading * aging)
+            bouts = _film(random, rates, halted, *schedule)
+            yield _table(index + 1, *bouts.T, layout)
+
+    return logs() if stream else pd.concat(logs(), ignore_index=True), lifespans
+
+
+def _live(
+    random: np.random.Generator, association: float, last: int
+) -> tuple[Floats, bool]:
+    """Return the aging process on each day lived, and whether the fly died."""
+    aging = random.normal(size=LONGEST).cumsum()
+    exponent = GOMPERTZ_RATE * np.arange(1, LONGEST + 1) + association * aging
+    hazard = GOMPERTZ_LEVEL * np.exp(exponent.clip(max=50))
+    survived = int(np.searchsorted(hazard.cumsum(), random.exponential()))
+    return aging[: min(survived + 1, last)], survived < last
+
+
+def _rates(random: np.random.Generator, appetite: Floats) -> Floats:
+    """Return the chance of each transition in a frame: (days, hours, from, to)."""
+    days = len(appetite)
+    # Each behavior also has a mood, an AR(1) process unrelated to aging.
+    entry = random.normal(0, 0.2, (days, len(STATES)))
+    for day in range(1, days):
+        entry[day] += 0.5 * entry[day - 1]
+    entry[:, RESTING] = 0
+    entry[:, EATING] += appetite.clip(-8, 4)
+    entry[:, [WALKING, FLYING]] -= np.outer(np.arange(days), [0.008, 0.012])
+
+    hour = np.arange(24) + 0.5
+    daylight = 0.6 + 0.6 * np.sin(np.pi * (hour - 7) / 12) ** 2
+    activity = np.where((hour > 7) & (hour < 19), daylight, 0.25)
+    rates = np.tile(RATES / 60 / FRAMES_A_SECOND, (days, 24, 1, 1))
+    rates[:, :, RESTING] *= activity[:, None]
+    return rates * np.exp(entry)[:, None, None, :]
+
+
+@compiled
+def _film(
+    random: np.random.Generator,
+    chances: Floats,
+    halted: np.ndarray,
+    offset: int,
+    visit: int,
+    period: int,
+    end: int,
+) -> Integers:
+    """Run the chain; return the first frame, frames and state of each bout filmed."""
+    bouts = [(0, 0, 0)][:0]
+    hour_frames = FRAMES_A_DAY // 24
+    frame, state = 0, RESTING
+    while frame < end:
+        wait = (offset - frame) % period
+        if FORGOTTEN < wait <= period - visit:
+            frame += wait - FORGOTTEN
+            continue
+        hour = frame // hour_frames
+        exits = chances[hour // 24, hour % 24, state]
+        total = exits.sum()
+        leaves = frame + 1 + int(random.exponential() / -np.log1p(-min(total, 0.9)))
+        stop = min(leaves, (hour + 1) * hour_frames, end)
+        opens = frame - (frame - offset) % period
+        while opens < stop and not halted[hour // 24]:
+            first = max(opens, frame)
+            last = stop if period == visit else min(opens + visit, stop)
+            if first < last:
+                bouts.append((first, last - first, state))
+            opens = stop if period == visit else opens + period
+        if stop == leaves:
+            draw, state = random.random() * total, 0
+            while draw >= exits[state] and state < len(exits) - 1:
+                draw, state = draw - exits[state], state + 1
+        frame = stop
+    result = np.empty((len(bouts), 3), np.int64)
+    for row, bout in enumerate(bouts):
+        result[row] = bout
+    return result
+
+
+def _table(
+    fly: int, first: Integers, frames: Integers, state: Integers, layout: str
+) -> pd.DataFrame:
+    if layout == "frames":
+        first = np.repeat(first - frames.cumsum() + frames, frames)
+        first += np.arange(len(first))
+        state = np.repeat(state.astype(np.int8), frames)
+    columns = {
+        "fly": np.full(len(first), fly, np.int32),
+        "time": (first * NANOSECONDS + BIRTH.value).view("M8[ns]"),
+        "behavior": pd.Categorical.from_codes(state, STATES),
+    }
+    if layout == "bouts":
+        columns["seconds"] = frames / FRAMES_A_SECOND
+    return pd.DataFrame(columns, copy=False)
