@@ -1,0 +1,123 @@
+"""Likelihood-ratio bounds on the mean of a function of the frailty."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+from ..exceptions import ApproximationWarning, DataError
+from ..tables import Floats
+from . import npmle, solver
+from .distributions import Atoms, Estimate
+from .exposure import Exposure
+from .likelihood import evaluate, log_kernel
+
+# From an estimate and log frailties in the user's units, to the function's values.
+Functional = Callable[[Estimate, Floats], Floats]
+
+_MAX_ROWS = 400
+
+
+def mean_of(function: Functional, exposure: Exposure, found: Estimate) -> float:
+    """Return the function's mean under an estimate."""
+    assert isinstance(found.law, Atoms)
+    places = found.law.log_frailty - exposure.offset(found.params)
+    return float(function(found, places) @ found.law.mass)
+
+
+class Region:
+    """The mixtures on a fine grid that a likelihood-ratio test does not reject.
+
+    Parameters
+    ----------
+    cov : ndarray
+        The covariance of the coefficients and the shape, with 0 for those given.
+    extra : ndarray
+        Log frailties, in the user's units, at which a function jumps.
+    """
+
+    def __init__(
+        self,
+        exposure: Exposure,
+        found: Estimate,
+        cov: Floats,
+        alpha: float,
+        extra: Floats,
+    ) -> None:
+        assert isinstance(found.law, Atoms)
+        rows, atoms = exposure.rows(found.params), found.law
+        if not rows.is_concave:
+            raise DataError(
+                "With delayed entry these bounds are no convex program. Use "
+                "bootstrap().band instead."
+            )
+        self._exposure, self._found = exposure, found
+        self._z = float(stats.norm.isf(alpha / 2))
+        low, high = rows.span
+        if len(rows) > _MAX_ROWS:
+            rows = rows.binned(max(0.2, (high - low) / 200), spread=True)
+            atoms = npmle.refine(rows, atoms, exposure, found.params)
+        self._rows, self._best = rows, evaluate(rows, atoms)
+        even = np.arange(-high - 5, -low + 4, max(0.1, (high - low) / 400))
+        extra = extra + exposure.offset(found.params)
+        self._grid = np.unique(
+            np.concatenate([even, atoms.log_frailty, extra, [-np.inf, np.inf]])
+        )
+        self._kept = rows.weight > 0
+        logs = log_kernel(rows, self._grid) - self._best.loglike[:, None]
+        self._ratios = np.exp(logs[self._kept])
+        self._neighbors = list(self._along_axes(cov))
+
+    def bounds(self, function: Functional) -> tuple[float, float, float]:
+        """Return the estimate, and the least and greatest values not rejected.
+
+        The programs hold the coefficients and the shape. The variance that comes
+        from those is added to each side's squared width.
+        """
+        exposure, found = self._exposure, self._found
+        values = function(found, self._grid - exposure.offset(found.params))
+        center = mean_of(function, exposure, found)
+        variance = sum(
+            (mean_of(function, exposure, up) - mean_of(function, exposure, down)) ** 2
+            / 4
+            for up, down in self._neighbors
+        )
+        widths = [self._greatest(sign * values) - sign * center for sign in (-1, 1)]
+        below, above = np.hypot(np.maximum(widths, 0), self._z * variance**0.5)
+        return (
+            center,
+            max(center - below, values.min()),
+            min(center + above, values.max()),
+        )
+
+    def _along_axes(self, cov: Floats) -> list[list[Estimate]]:
+        """Refit one standard error each way, along each axis of the covariance."""
+        exposure, found = self._exposure, self._found
+        assert isinstance(found.law, Atoms)
+        units, fixed = exposure.units(found.params), np.zeros(len(cov), dtype=bool)
+        values, axes = np.linalg.eigh(cov / np.outer(units, units))
+        steps = (axes * np.sqrt(np.maximum(values, 0))).T[values > 1e-14] * units
+        return [
+            [
+                npmle.estimate(exposure, found.params + s, fixed, found.law)
+                for s in (step, -step)
+            ]
+            for step in steps
+        ]
+
+    def _greatest(self, values: Floats) -> float:
+        drop, weight = self._z**2 / 2, self._rows.weight[self._kept]
+        if np.ptp(values) == 0:
+            return float(values[0])
+        scaled = (values - values.min()) / np.ptp(values)
+        mass = solver.extreme_masses(scaled, self._ratios, weight, drop)
+        if mass is not None:
+            used = -weight @ np.log(self._ratios @ mass)
+            if used < drop + 0.02 and (used > drop - 0.02 or scaled @ mass > 1 - 1e-6):
+                return float(values @ mass)
+        message = (
+            "The program for a bound was not solved accurately, so it is left wide."
+        )
+        warnings.warn(message, ApproximationWarning, stacklevel=5)
+        return float(values.max())

@@ -1,0 +1,176 @@
+"""Gamma frailty, the parametric rival of the nonparametric mixture."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from ..tables import Floats
+from . import covariance, gamma_likelihood
+from .distributions import Estimate, Gamma
+from .exposure import Exposure, Rows
+from .model import FrailtyModel
+from .profile import Estimator
+from .results import FrailtyResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_NAMES = {
+    "weibull": ["weibull.shape", "weibull.scale", "frailty.variance"],
+    "gompertz": ["gompertz.rate", "gompertz.level", "frailty.variance"],
+}
+
+
+class GammaFrailtyResults(FrailtyResults):
+    """A fitted `GammaFrailty`.
+
+    After the coefficients, `params` holds ``weibull.shape`` and ``weibull.scale``, or
+    ``gompertz.rate`` and ``gompertz.level``, and then ``frailty.variance``.
+    """
+
+    _title = "Gamma Frailty Results"
+    _shape_has_maximum = True
+
+    @property
+    def variance(self) -> float:
+        """The variance of the frailty, whose mean at birth is 1."""
+        return float(self._law.variance)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return Wald intervals, on the log scale for the positive parameters."""
+        interval = super().conf_int(alpha)
+        positive = slice(-3 if self.model.baseline == "weibull" else -2, None)
+        value = self.params.iloc[positive]
+        with np.errstate(over="ignore"):
+            logs = interval.iloc[positive].div(value, axis=0) - 1
+            interval.iloc[positive] = np.exp(logs).mul(value, axis=0)
+        return interval
+
+    def survivor_frailty(self, at: ArrayLike, data: Any = None) -> pd.DataFrame:
+        """Return the ``mean`` and ``sd`` of the frailty of those alive at an age.
+
+        For one subject's covariates, that frailty is again gamma. The arguments are
+        those of `remaining_life`.
+        """
+        cohorts, index = self._alive_at(at, data)
+        means = np.exp(self._law.log_scale(cohorts.spent) - self._law.log_level)
+        shares = np.exp(cohorts.log_share)
+        mean = (shares * means).sum(axis=1)
+        spread = self.variance * means**2 + (means - mean[:, None]) ** 2
+        return pd.DataFrame(
+            {"mean": mean, "sd": (shares * spread).sum(axis=1) ** 0.5}, index
+        )
+
+    def plot_frailty(
+        self, ax: "Axes | None" = None, *, cube_root: bool = False
+    ) -> "Figure":
+        """Plot the density of the log frailty, or its cube root."""
+        from ..plots import frailty as plots
+
+        if self.variance < 1e-12:
+            return plots.atoms(np.zeros(1), np.ones(1), ax, cube_root=cube_root)
+        law = stats.loggamma(1 / self.variance, loc=np.log(self.variance))
+        points = np.linspace(law.ppf(1e-4), law.isf(1e-6), 300)
+        return plots.density(points, law.pdf(points), ax, cube_root=cube_root)
+
+    @property
+    def _law(self) -> Gamma:
+        assert isinstance(self._estimate.law, Gamma)
+        return self._estimate.law
+
+    def _names(self) -> list[str]:
+        return self.model.exog_names + _NAMES[self.model.baseline]
+
+    def _values(self, found: Estimate) -> Floats:
+        return _reported(self.model._exposure, found)[0]
+
+    def _estimator(self, objective: str) -> Estimator:
+        return gamma_likelihood.estimate
+
+    def _posterior_moments(self, rows: Rows) -> tuple[Floats, Floats]:
+        mean, square = gamma_likelihood.posterior_moments(rows, self._law)
+        return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+    def _why_not_converged(self) -> str:
+        return (
+            "The likelihood is still rising, often because the shape and the variance "
+            "grow together. Give shape=, and check whether the ages are grouped."
+        )
+
+    def _frailty_formula(self) -> str:
+        is_weibull = self.model.baseline == "weibull"
+        return "frailty * scale**-shape" if is_weibull else "frailty * level"
+
+    def _notes(self) -> list[str]:
+        notes = ["The frailty is gamma, with mean 1 at birth."]
+        if self.model.baseline == "gompertz":
+            notes.append("The shape is gompertz.rate.")
+        if self.model.shape is not None:
+            notes.append("The shape was given, not estimated.")
+        if self.variance == 0:
+            notes.append("The variance is at its bound, so it has no standard error.")
+        return notes
+
+
+class GammaFrailty(FrailtyModel):
+    """Lifetimes with a gamma frailty of mean 1, by maximum likelihood.
+
+    The keywords are those of `FrailtyMixture`. Here the shape has a maximum, and is
+    estimated unless it is given.
+    """
+
+    _results_class = GammaFrailtyResults
+
+    def fit(
+        self,
+        start_params: Any = None,
+        *,
+        cov_type: str | None = None,
+        groups: Any = None,
+        fixed: Mapping[str, float] | None = None,
+    ) -> GammaFrailtyResults:
+        """Maximize the likelihood. The keywords are those of `FrailtyMixture.fit`."""
+        cov = self._cov_options(cov_type, groups)
+        params, free = self._start(start_params, fixed)
+        found = gamma_likelihood.estimate(self._exposure, params, free)
+        uncertainty = covariance.of_gamma(self._exposure, found, free)
+        jacobian = _reported(self._exposure, found)[1][:, np.append(free, [True, True])]
+        jacobian = jacobian[:, : len(uncertainty.curvature)]
+        return GammaFrailtyResults._of(
+            self, found, free, uncertainty, jacobian, cov, {}
+        )
+
+    def loglike(self, params: ArrayLike) -> float:
+        """Return the log-likelihood at parameters in the order of the results'."""
+        *others, level, variance = np.asarray(params, dtype=float)
+        inner = np.array(others)
+        if len(inner) != len(self.exog_names) + 1 or level <= 0 or variance < 0:
+            raise ValueError(
+                f"Give {self.exog_names + _NAMES[self.baseline]}, in range."
+            )
+        self._exposure.check(inner)
+        log_level = np.log(level) * (-inner[-1] if self.baseline == "weibull" else 1)
+        law = Gamma(log_level + self._exposure.offset(inner), variance)
+        return gamma_likelihood.evaluate(
+            self._exposure.rows(inner, from_entry=False), law
+        ).llf
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _reported(exposure: Exposure, found: Estimate) -> tuple[Floats, Floats]:
+    """Return the parameters in the user's units, and their Jacobian in the fit's."""
+    assert isinstance(found.law, Gamma)
+    log_value = found.law.log_level - exposure.offset(found.params)
+    slope = np.append(-exposure.offset_gradient(found.params), [1, 0])
+    if exposure.family.name == "weibull":
+        shape = found.params[-1]
+        log_value, slope = -log_value / shape, -slope / shape
+        slope[-3] -= log_value / shape
+    jacobian = np.eye(len(slope))
+    jacobian[-2, :-1] = np.exp(log_value) * slope[:-1]
+    return np.append(found.params, [np.exp(log_value), found.law.variance]), jacobian

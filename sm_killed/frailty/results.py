@@ -1,0 +1,609 @@
+"""What the results of the two frailty models share: inference, summary and plots."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from formulaic.utils.constraints import LinearConstraints
+from numpy.typing import ArrayLike
+from scipy import stats
+from statsmodels.iolib import smpickle
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, HessianInversionWarning
+
+from .. import storage, tables
+from ..exceptions import SizeError
+from ..inference import mask_unidentified
+from ..parallel import Seed, run_tasks, seeds
+from ..reporting import Report, number
+from ..tables import Booleans, Floats
+from . import simulation, spacings
+from .bootstrap import MAX_REPLICATIONS, Bootstrap, Resampler
+from .covariance import COV_TYPES, Clusters, Uncertainty, covariance
+from .distributions import Estimate
+from .exposure import Rows
+from .life_tables import natural_width, tabulate
+from .model import FrailtyModel
+from .predictions import Predictions, check_alpha
+from .profile import Estimator, Path, Profile
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_PROFILE_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class HypothesisTest:
+    """A test of some restrictions.
+
+    Attributes
+    ----------
+    statistic : float
+        On the chi-square scale.
+    pvalue : float
+        With clusters, from the F distribution with one less degree of freedom than
+        there are clusters.
+    df : int
+    """
+
+    statistic: float
+    pvalue: float
+    df: int
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Which parameters were estimated, and their covariances, by row of `params`."""
+
+    free: Booleans
+    cov_type: str
+    cov: Floats
+    curvature: Floats
+    unidentified: Booleans
+
+
+class FrailtyResults(Predictions):
+    """A fitted frailty model.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series
+        A fixed or unidentified parameter has no standard error.
+    shape : float
+    llf, aic, bic : float
+        Subjects are the units. The criteria count every fitted parameter of the
+        frailty distribution.
+    nobs : float
+    converged : bool
+    cov_type : str
+    """
+
+    _title: ClassVar[str]
+
+    def __init__(
+        self,
+        model: FrailtyModel,
+        estimate: Estimate,
+        inference: Inference,
+        clusters: Clusters | None,
+        options: dict[str, Any],
+    ) -> None:
+        super().__init__(model, estimate)
+        self._inference, self._clusters, self._options = inference, clusters, options
+        self.llf, self.converged = estimate.llf, estimate.converged
+        self.nobs, self.cov_type = model.nobs, inference.cov_type
+        self.df_model = int(inference.free.sum()) + estimate.law.size
+        self.aic = 2 * self.df_model - 2 * self.llf
+        self.bic = float(np.log(self.nobs)) * self.df_model - 2 * self.llf
+
+    @classmethod
+    def _of(
+        cls,
+        model: FrailtyModel,
+        estimate: Estimate,
+        free: Booleans,
+        uncertainty: Uncertainty,
+        jacobian: Floats,
+        cov: tuple[str, Clusters | None],
+        options: dict[str, Any],
+    ) -> Self:
+        """Finish a fit. The Jacobian is of `params` in the uncertain parameters."""
+        cov_type, clusters = cov
+        weight = model._exposure.lifetimes.weight
+        unidentified = (jacobian[:, uncertainty.unidentified] != 0).any(axis=1)
+        missing = unidentified | ~jacobian.any(axis=1)
+        with np.errstate(all="ignore"):  # a level far from the data can overflow
+            chosen, curvature = (
+                mask_unidentified(jacobian @ matrix @ jacobian.T, missing)
+                for matrix in (
+                    covariance(uncertainty, cov_type, weight, clusters),
+                    uncertainty.curvature,
+                )
+            )
+        inference = Inference(free, cov_type, chosen, curvature, unidentified)
+        results = cls(model, estimate, inference, clusters, options)
+        for category, message in results._problems():
+            warnings.warn(message, category, stacklevel=3)
+        return results
+
+    @cached_property
+    def params(self) -> pd.Series:
+        """The estimates."""
+        return pd.Series(self._values(self._estimate), self._names(), dtype=float)
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        """The standard errors."""
+        return pd.Series(
+            np.abs(self._inference.cov.diagonal()) ** 0.5, self.params.index
+        )
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The estimates over their standard errors."""
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for the coefficients."""
+        values = pd.Series(
+            2 * self._reference.sf(self.tvalues.abs()), self.params.index
+        )
+        return values.where(np.arange(len(values)) < len(self.model.exog_names))
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of the estimates."""
+        return pd.DataFrame(
+            self._inference.cov, self.params.index, self.params.index, copy=True
+        )
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return Wald intervals. With clusters, they use Student's t."""
+        check_alpha(alpha)
+        half = self._reference.isf(alpha / 2) * self.bse
+        return pd.DataFrame({0: self.params - half, 1: self.params + half})
+
+    def wald_test(self, hypothesis: Any) -> HypothesisTest:
+        """Test linear restrictions with the fit's covariance.
+
+        Parameters
+        ----------
+        hypothesis : str, list, dict or matrix
+            Coefficients or terms that are zero, such as ``"C(cohort)"``; values by
+            name; equations, such as ``"a = 2 * b"``; or a matrix R for ``R b = 0``.
+        """
+        names = list(self.params.index)
+        if (values := self._by_name(hypothesis, names)) is not None:
+            matrix = np.eye(len(names))[[names.index(name) for name in values]]
+            target = np.array(list(values.values()))
+        else:
+            spec = (
+                hypothesis.to_numpy()
+                if isinstance(hypothesis, pd.DataFrame)
+                else hypothesis
+            )
+            if isinstance(spec, str):  # the parser would read "=-" as one operator
+                spec = spec.replace("=", "= ")
+            try:
+                linear = LinearConstraints.from_spec(spec, names)
+            except KeyError as error:
+                raise ValueError(f"{error} is not among {names}.") from None
+            matrix, target = linear.constraint_matrix, linear.constraint_values
+        used = matrix.any(axis=0)
+        cov = (
+            matrix[:, used]
+            @ self._inference.cov[np.ix_(used, used)]
+            @ matrix[:, used].T
+        )
+        if not np.isfinite(cov).all():
+            raise ValueError("A fixed or unidentified parameter cannot be tested.")
+        scale = np.sqrt(cov.diagonal())
+        if np.linalg.matrix_rank(cov / np.outer(scale, scale), 1e-10) < len(cov):
+            raise ValueError(
+                "The restrictions repeat each other or outnumber the clusters."
+            )
+        distance = matrix[:, used] @ self.params.to_numpy()[used] - target
+        return self._test(distance @ np.linalg.solve(cov, distance), len(cov))
+
+    def lr_test(
+        self, hypothesis: str | Sequence[str] | Mapping[str, float]
+    ) -> HypothesisTest:
+        """Test coefficients by refitting without them, or at given values.
+
+        With clusters, the statistic is divided by the mean design effect (Rao and
+        Scott, 1981).
+
+        Parameters
+        ----------
+        hypothesis : str, list or dict
+            Coefficients or terms that are zero, or values by name.
+        """
+        names = self.model.exog_names
+        values = self._by_name(hypothesis, names)
+        if not values:
+            raise ValueError(f"Name some of the coefficients {names}.")
+        positions = [names.index(name) for name in values]
+        if self.bse.iloc[positions].isna().any():
+            raise ValueError("A fixed or unidentified parameter cannot be tested.")
+        params, free = self._estimate.params.copy(), self._profiled.copy()
+        params[positions], free[positions] = list(values.values()), False
+        found = self._estimator("likelihood")(
+            self.model._exposure, params, free, self._estimate.law
+        )
+        if not found.converged:
+            warnings.warn("The restricted fit did not converge.", ConvergenceWarning, 2)
+        statistic = 2 * max(self._maximum.llf - found.llf, 0)
+        if self._clusters is not None:
+            block, inference = np.ix_(positions, positions), self._inference
+            effects = np.linalg.solve(inference.curvature[block], inference.cov[block])
+            statistic /= effects.diagonal().mean()
+        return self._test(statistic, len(positions))
+
+    def test_spacings(
+        self,
+        *,
+        min_age: float | None = None,
+        max_age: float | None = None,
+        rng: Seed = 0,
+    ) -> spacings.SpacingsTest:
+        """Test the fit by the product of spacings, Koenker and Gu's R_n.
+
+        A death that is tied, grouped or censored is placed at random within what is
+        known of it, so that the test keeps its size.
+
+        Parameters
+        ----------
+        min_age, max_age : float, optional
+            Test the fit between these ages only.
+        rng : int or Generator
+            For those placements.
+        """
+        self._check_ages(min_age, max_age)
+        fitted, exposure = int(self._inference.free.sum()), self.model._exposure
+        return spacings.test(exposure, self._estimate, fitted, rng, min_age, max_age)
+
+    def profile(
+        self,
+        name: str,
+        values: ArrayLike | None = None,
+        *,
+        objective: str = "likelihood",
+        min_age: float | None = None,
+        max_age: float | None = None,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Profile:
+        """Refit at each of some values of a coefficient or of the shape.
+
+        Parameters
+        ----------
+        name : str
+            A coefficient, or ``"shape"``. If a covariate has that name, the baseline's
+            shape is ``"baseline.shape"``.
+        values : array_like, optional
+            Left out, 21 values around the estimate.
+        objective : {"likelihood", "spacings"}
+            With "spacings", each fit maximizes their product, and R_n is reported.
+        min_age, max_age, rng
+            As in `test_spacings`, wherever that test is used.
+        n_jobs, progress
+            As in `bootstrap`.
+        """
+        tables.choice("objective", objective, ("likelihood", "spacings"))
+        self._check_ages(min_age, max_age)
+        model, found = self.model, self._maximum
+        shapes = "shape", "baseline.shape", model._shape_name
+        is_shape = name in shapes and name not in model.exog_names
+        position = len(model.exog_names) if is_shape else model._coefficient(name)
+        has_maximum = not is_shape or self._shape_has_maximum
+        if (
+            objective == "likelihood"
+            and has_maximum
+            and (min_age, max_age) != (None, None)
+        ):
+            raise ValueError("min_age= and max_age= need objective='spacings'.")
+        step = 0.3 * model._exposure.units(found.params)[position]
+        curvature = self._inference.curvature.diagonal()
+        if has_maximum and position < len(curvature) and curvature[position] > 0:
+            step = min(2.2 * curvature[position] ** 0.5, 2 * step)
+        if values is None:
+            values = found.params[position] + step * np.linspace(-1.5, 1.5, 21)
+        points = tables.numbers(pd.Series(np.atleast_1d(values), name="values"))
+        if not 0 < len(points) <= MAX_PROFILE_POINTS:
+            raise SizeError(f"A profile takes 1 to {MAX_PROFILE_POINTS:,} values.")
+        if is_shape and model.baseline == "weibull" and points.min() <= 0:
+            raise ValueError("A Weibull shape must be positive.")
+        estimator, seed = self._estimator(objective), seeds(rng, 1)[0]
+        ages = min_age, max_age
+        path = Path(
+            estimator, model._exposure, found, self._profiled, position, seed, ages
+        )
+        return Profile(
+            name,
+            points,
+            objective,
+            path,
+            step=step,
+            has_maximum=has_maximum,
+            clustered=self._clusters is not None,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+
+    def bootstrap(
+        self,
+        replications: int = 200,
+        *,
+        groups: Any = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Refit to resampled subjects, or to the fit's clusters if it has them.
+
+        A shape that was estimated is estimated again in each replication.
+
+        Parameters
+        ----------
+        groups : column name or array_like, optional
+            Other clusters to resample.
+        rng : int or Generator, optional
+        n_jobs : int, optional
+            Workers, through joblib. The draws do not depend on their number.
+        progress : bool, optional
+            Show a bar. Left out, one appears on a terminal after two seconds.
+        """
+        if not 2 <= replications <= MAX_REPLICATIONS:
+            raise SizeError(
+                f"A bootstrap takes 2 to {MAX_REPLICATIONS:,} replications."
+            )
+        clusters = self._clusters if groups is None else self.model._clusters(groups)
+        if clusters is None:
+            spacings.whole_counts(self.model._exposure.lifetimes.weight)
+        estimator = self._estimator(self._options.get("objective", "likelihood"))
+        free, exposure = self._inference.free, self.model._exposure
+        draws = run_tasks(
+            Resampler(estimator, exposure, self._estimate, free, clusters),
+            seeds(rng, replications),
+            n_jobs=n_jobs,
+            progress=progress,
+            description="Bootstrap",
+        )
+        return Bootstrap(self, draws)
+
+    def simulate(
+        self,
+        n: int | None = None,
+        *,
+        data: Any = None,
+        censor_at: float | None = None,
+        rng: Seed = None,
+    ) -> pd.DataFrame:
+        """Draw a new cohort in the layout of the data, one row a subject.
+
+        Parameters
+        ----------
+        n : int, optional
+            Covariates and entry ages are drawn from the fitted subjects. Left out,
+            as many as were fitted.
+        data : DataFrame, optional
+            Instead, draw one lifetime for each row of covariates.
+        censor_at : float, optional
+            Left out, the last age observed, if the data have censoring or some
+            subjects never die.
+        rng : int or Generator, optional
+        """
+        return simulation.simulate(self, n, data, censor_at, rng)
+
+    def posterior_frailty(self) -> pd.DataFrame:
+        """Return the ``mean`` and ``sd`` of each subject's frailty, given its fate."""
+        mean, sd = self._posterior_moments(self._subject_rows())
+        return pd.DataFrame({"mean": mean, "sd": sd}, self.model._table.labels)
+
+    def plot_hazard(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        width: float | None = None,
+        log: bool = False,
+        label: str | None = None,
+    ) -> "Figure":
+        """Plot the life table's hazard, with the sample's fitted hazard over it.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Each call on the same axes takes the next color.
+        width : float, optional
+            Of the life table's intervals. Left out, it suits the data.
+        log : bool
+            Use a log scale.
+        label : str, optional
+        """
+        from ..plots import frailty as plots
+
+        lives = self.model._exposure.lifetimes
+        if width is None:
+            width = self.model.interval or natural_width(lives)
+        raw = tabulate(lives, width).set_index("age")["hazard"]
+        first = max(raw.index[0] - width / 4, self.model._earliest + width / 4)
+        fitted = self.hazard(np.linspace(first, max(lives.upper.max(), first), 500))
+        raw = raw.rename_axis(self.model._columns["time"].name)
+        return plots.hazard(raw, fitted, ax, label=label, log=log)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return the summary, which prints as text, HTML or LaTeX."""
+        model, lives = self.model, self.model._exposure.lifetimes
+        clusters = self._clusters
+        left = [
+            ("Dep. Variable", model._columns["time"].name),
+            ("Baseline", model.baseline.capitalize()),
+            ("Shape", number(self.shape)),
+            ("Subjects", f"{self.nobs:,.10g}"),
+            ("Events", f"{lives.events:,.10g}"),
+            *[("Covariance Type", self.cov_type)] * bool(len(self.params)),
+        ]
+        right = [
+            ("Log-Likelihood", f"{self.llf:.3f}"),
+            ("AIC", f"{self.aic:.3f}"),
+            ("BIC", f"{self.bic:.3f}"),
+            ("Converged", "yes" if self.converged else "NO"),
+            *self._facts(),
+            *([("Clusters", f"{clusters.count:,}")] if clusters else []),
+        ]
+        report = Report(self._title, left, right)
+        interval, statistic = self.conf_int(alpha), "t" if clusters else "z"
+        report.add_estimates(
+            self.params, self.bse, self.pvalues, interval, alpha, statistic
+        )
+        self._add_tables(report)
+        notes = [f"Warning: {message}" for _, message in self._problems()]
+        form = "H(t)"
+        if model.exog_names:
+            form = "H(exp(x'b) * t)" if model.effect == "time" else "exp(x'b) * H(t)"
+        notes += [
+            f"Cumulative hazard = {self._frailty_formula()} * {form}",
+            f"H(t) = {model._exposure.family.formula}",
+            *["A negative coefficient lengthens life."] * bool(model.exog_names),
+        ]
+        if len(self.params):
+            notes.append(f"Standard errors are {COV_TYPES[self.cov_type]}.")
+        if fixed := np.array(model.exog_names)[~self._inference.free[:-1]].tolist():
+            notes.append(f"Fixed, not estimated: {', '.join(fixed)}.")
+        report.add_notes(notes + self._notes())
+        return report
+
+    def save(self, fname: Any) -> None:
+        """Pickle the results, with the columns of the data that the model reads."""
+        smpickle.save_pickle(self, fname)
+
+    @staticmethod
+    def load(fname: Any) -> Any:
+        """Load saved results. A pickle runs code: load only what you trust."""
+        return smpickle.load_pickle(fname)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        results = {
+            "estimate": self._estimate.to_plain(),
+            "inference": asdict(self._inference),
+            "clusters": self._clusters and self._clusters.codes,
+            "options": self._options,
+        }
+        return storage.reduce(
+            type(self.model), self.model._to_plain() | {"results": results}
+        )
+
+    @classmethod
+    def _restore(cls, model: FrailtyModel, state: dict[str, Any]) -> Self:
+        clusters, weight = None, model._table.lifetimes.weight
+        if state["clusters"] is not None:
+            kept = weight > 0
+            clusters = Clusters(state["clusters"], model._position[kept], weight[kept])
+        estimate = Estimate.from_plain(state["estimate"])
+        return cls(
+            model, estimate, Inference(**state["inference"]), clusters, state["options"]
+        )
+
+    @property
+    def _reference(self) -> Any:
+        return (
+            stats.norm if self._clusters is None else stats.t(self._clusters.count - 1)
+        )
+
+    @property
+    def _profiled(self) -> Booleans:
+        """The parameters over which a profile maximizes."""
+        free = self._inference.free
+        return np.append(free[:-1], free[-1] and self._shape_has_maximum)
+
+    @cached_property
+    def _maximum(self) -> Estimate:
+        """The maximum likelihood estimate, even after a fit by spacings."""
+        found = self._estimate
+        if self._options.get("objective", "likelihood") == "likelihood":
+            return found
+        estimator = self._estimator("likelihood")
+        return estimator(self.model._exposure, found.params, self._profiled, found.law)
+
+    def _test(self, statistic: float, df: int) -> HypothesisTest:
+        if self._clusters is None:
+            pvalue = stats.chi2.sf(statistic, df)
+        else:
+            pvalue = stats.f.sf(statistic / df, df, self._clusters.count - 1)
+        return HypothesisTest(float(statistic), float(pvalue), df)
+
+    def _by_name(self, hypothesis: Any, names: list[str]) -> dict[str, float] | None:
+        """Return the values that a hypothesis gives to names, if that is all it does."""
+        if isinstance(hypothesis, str):
+            hypothesis = [hypothesis]
+        if isinstance(hypothesis, list | tuple) and all(
+            isinstance(h, str) for h in hypothesis
+        ):
+            hypothesis = dict.fromkeys(hypothesis, 0.0)
+        if not isinstance(hypothesis, Mapping):
+            return None
+        terms = self.model._design.terms if self.model._design else {}
+        values = {n: v for key, v in hypothesis.items() for n in terms.get(key, [key])}
+        return values if values and set(values) <= set(names) else None
+
+    def _check_ages(self, min_age: float | None, max_age: float | None) -> None:
+        low = self.model._earliest if min_age is None else self._ages(min_age)[0]
+        if max_age is not None and not self._ages(max_age)[0] > low:
+            raise ValueError(f"max_age={max_age!r} must be above {low:g}.")
+
+    def _subject_rows(self) -> Rows:
+        """Return a row for each of the table's subjects, counted from the origin."""
+        lives, found = self.model._table.lifetimes, self._estimate
+        rows = self.model._exposure.on(lives).rows(found.params, from_entry=False)
+        count = len(lives)
+        exposure = found.since_origin(rows.exposure[:count])
+        return Rows(exposure, rows.log_width[:count], lives.outcome, np.ones(count))
+
+    def _problems(self) -> list[tuple[type[Warning], str]]:
+        problems: list[tuple[type[Warning], str]] = []
+        if not self.converged:
+            problems.append((ConvergenceWarning, self._why_not_converged()))
+        if names := self.params.index[self._inference.unidentified].tolist():
+            message = (
+                f"The data do not identify {', '.join(names)}. Look for a category "
+                "with no deaths, or too few distinct ages for the model."
+            )
+            problems.append((HessianInversionWarning, message))
+        return problems
+
+    # What each kind of model supplies.
+
+    _shape_has_maximum: bool
+
+    def _names(self) -> list[str]:
+        raise NotImplementedError
+
+    def _values(self, found: Estimate) -> Floats:
+        raise NotImplementedError
+
+    def _estimator(self, objective: str) -> Estimator:
+        raise NotImplementedError
+
+    def _posterior_moments(self, rows: Rows) -> tuple[Floats, Floats]:
+        raise NotImplementedError
+
+    def _why_not_converged(self) -> str:
+        raise NotImplementedError
+
+    def _frailty_formula(self) -> str:
+        return "frailty"
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return []
+
+    def _add_tables(self, report: Report) -> None:
+        pass
+
+    def _notes(self) -> list[str]:
+        return []
