@@ -18,19 +18,34 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "behavior": [
+        "BehaviorSummary",
+        "DailyCycle",
+        "Insufficiency",
         "daily_cycle",
         "insufficiency",
         "plot_event_history",
         "summarize_behavior",
     ],
-    "exceptions": ["ApproximationWarning", "DataError", "SizeError"],
-    "frailty": ["FrailtyMixture", "GammaFrailty", "early_hazard", "life_table"],
+    "exceptions": [
+        "ApproximationWarning",
+        "DataError",
+        "IdentificationWarning",
+        "SizeError",
+    ],
+    "frailty": [
+        "EarlyHazard",
+        "FrailtyMixture",
+        "GammaFrailty",
+        "early_hazard",
+        "life_table",
+    ],
     "joint": [
         "JointModel",
         "KilledAR",
         "KilledAgingRate",
         "KilledIntegratedAR",
         "KilledRandomWalk",
+        "KilledResults",
         "KilledStateSpace",
         "Parameter",
         "Structure",

@@ -1,10 +1,6 @@
-"""The package's errors and warnings.
+"""The package's errors and warnings, beside statsmodels' ``ConvergenceWarning``."""
 
-Non-convergence and unidentified parameters use statsmodels' own
-``ConvergenceWarning`` and ``IdentificationWarning``.
-"""
-
-__all__ = ["ApproximationWarning", "DataError", "SizeError"]
+__all__ = ["ApproximationWarning", "DataError", "IdentificationWarning", "SizeError"]
 
 
 class DataError(ValueError):
@@ -17,3 +13,7 @@ class SizeError(ValueError):
 
 class ApproximationWarning(UserWarning):
     """A numerical approximation could not be brought within its tolerance."""
+
+
+class IdentificationWarning(UserWarning):
+    """The data do not determine some parameters, which the message names."""

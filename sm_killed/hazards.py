@@ -5,13 +5,16 @@ The two classical families have one shape and no level of their own::
     Weibull     H(t) = t**shape
     Gompertz    H(t) = (exp(shape * t) - 1) / shape
 
-Everything is on the log scale, where neither overflows, and broadcasts.
+Everything is on the log scale, where neither overflows, and broadcasts. `Baseline`
+gives them a level, and adds the flexible baselines of the joint models.
 """
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.interpolate import BSpline
 from scipy.special import exprel
 
 from .tables import Floats
@@ -106,3 +109,76 @@ class Gompertz:
 
 
 FAMILIES: dict[str, Family] = {"weibull": Weibull(), "gompertz": Gompertz()}
+BASELINES = ("gompertz", "gompertz-makeham", "weibull", "piecewise", "spline")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A baseline with a level, written as ``log h(t) = design(t) @ coefficients``.
+
+    Attributes
+    ----------
+    name : str
+        One of `BASELINES`. The Makeham constant is not part of `design`.
+    knots : tuple of float
+        The inner ends of the pieces, or all of a spline's knots.
+    """
+
+    name: str
+    knots: tuple[float, ...] = ()
+
+    @classmethod
+    def place(
+        cls, name: str, knots: int | ArrayLike | None, events: Floats, span: Floats
+    ) -> "Baseline":
+        """Return a baseline with the given inner knots, or some among event times."""
+        if name not in ("piecewise", "spline"):
+            if knots is not None:
+                raise ValueError("knots= needs baseline='piecewise' or 'spline'.")
+            return cls(name)
+        if knots is None:
+            most, events_each = (4, 10) if name == "piecewise" else (2, 40)
+            knots = min(most, len(events) // events_each)
+        if isinstance(knots, int | np.integer):
+            if not 0 <= knots <= 50:
+                raise ValueError("Ask for 0 to 50 knots.")
+            # Between event times, so that no event falls on a knot.
+            times = np.unique(events)
+            shares = np.linspace(0, 1, int(knots) + 2)[1:-1]
+            below = np.searchsorted(times, np.quantile(events, shares, method="lower"))
+            below = np.unique(below[below < len(times) - 1])
+            knots = (times[below] + times[below + 1]) / 2
+        inner = np.unique(np.asarray(knots, dtype=float))
+        if not np.all((span[0] < inner) & (inner < span[1])):
+            raise ValueError(f"Knots must lie between {span[0]:g} and {span[1]:g}.")
+        every = inner if name == "piecewise" else np.r_[span[0], inner, span[1]]
+        return cls(name, tuple(every.tolist()))
+
+    @property
+    def family(self) -> str:
+        """The name without the Makeham constant."""
+        return self.name.removesuffix("-makeham")
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        extra = {"piecewise": 1, "spline": 2}.get(self.name)
+        return 2 if extra is None else len(self.knots) + extra
+
+    def design(self, t: Floats) -> Floats:
+        """Return the terms of the log hazard. A spline is level past its ends."""
+        if self.name == "piecewise":
+            return np.eye(self.size)[np.searchsorted(self.knots, t)]
+        if self.name == "spline":
+            knots = np.pad(self.knots, 3, mode="edge")
+            return BSpline(knots, np.eye(self.size), 3)(np.clip(t, knots[0], knots[-1]))
+        age = _log(np.maximum(t, 1e-300)) if self.name == "weibull" else t
+        return np.column_stack([np.ones(len(t)), age])
+
+    def coefficients(self, values: Floats) -> tuple[Floats, Floats]:
+        """Map (log level, shape), or log levels, to coefficients and a Jacobian."""
+        if self.name != "weibull":
+            return values, np.eye(self.size)
+        level, shape = values
+        jacobian = np.array([[1.0, 1 / shape], [0.0, 1.0]])
+        return np.array([level + np.log(shape), shape - 1]), jacobian

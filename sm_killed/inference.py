@@ -1,7 +1,10 @@
 """Covariances of estimates, for every model."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 
 from .exceptions import DataError
 from .tables import Booleans, Floats
@@ -57,3 +60,28 @@ def sandwich(
     totals = np.zeros((codes.max() + 1, scores.shape[1]))
     np.add.at(totals, codes, weighted)
     return bread @ (totals.T @ totals) @ bread * count / (count - 1)
+
+
+def find_edge(
+    margin: Callable[[float], float], inside: float, step: float, limit: float
+) -> float:
+    """Walk from an accepted value toward `limit`; return where `margin` turns negative.
+
+    If it never does, the answer is `limit`.
+    """
+    tolerance = 1e-3 * abs(step)
+    for _ in range(12):
+        outside = inside + step
+        if (limit - outside) * step <= 0:
+            outside = inside + 0.8 * (limit - inside)
+        if margin(outside) < 0:
+            return float(
+                brentq(
+                    margin,
+                    inside,
+                    outside,
+                    xtol=min(tolerance, 1e-2 * abs(outside - inside)),
+                )
+            )
+        inside, step = outside, 2 * step
+    return float(limit)

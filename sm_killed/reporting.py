@@ -116,6 +116,8 @@ class Report(Summary):
             if title:
                 parts.append(rf"\begin{{center}}{escape_latex(title)}\end{{center}}")
             table = _table(rows, headers, None, escape_latex)
+            if headers:  # a change of alignment would start a new tabular
+                table[0][0].datatype = "stub"
             parts.append(table.as_latex_tabular(replacements={}))
         return "\n\n".join(parts + [escape_latex(note) for note in self._notes])
 

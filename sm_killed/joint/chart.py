@@ -1,0 +1,97 @@
+"""Coordinates in which the search is unconstrained.
+
+A variance is a square and a covariance matrix a Cholesky product, so that a maximum
+on the boundary is an ordinary one. A matrix with a fixed entry falls back to one
+coordinate a parameter.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..tables import Booleans, Floats
+from .specification import Specification
+
+
+class Chart:
+    """A map from coordinates to parameters, with the others held at `values`.
+
+    `transform` is "full", "each" for one parameter at a time, or "none".
+    """
+
+    def __init__(
+        self,
+        spec: Specification,
+        values: Floats,
+        free: Booleans,
+        transform: str = "full",
+    ) -> None:
+        self.values, self.free = values, free
+        self.blocks = [b for b in spec.blocks if transform == "full" and free[b].all()]
+        kinds = np.array([parameter.kind for parameter in spec.parameters])
+        sizes = np.array([parameter.size for parameter in spec.parameters])
+        if transform == "none":
+            sizes = np.where(kinds == "positive", values, sizes)
+            kinds[:] = "real"
+        self._logged = np.flatnonzero(kinds == "positive")
+        self._bounded = np.flatnonzero(kinds == "correlation")
+        self._squared = np.flatnonzero(kinds == "variance")
+        # The variance that each root or Cholesky entry adds its square to.
+        self._variance = np.where(kinds == "variance", np.arange(len(kinds)), -1)
+        for block in self.blocks:
+            rows, columns = np.tril_indices(len(block))
+            self._variance[block[rows, columns]] = block[rows, rows]
+        rooted = self._variance >= 0
+        sizes[rooted] = np.sqrt(sizes[self._variance[rooted]])
+        sizes[self._bounded] = 0.5
+        sizes[self._logged] = np.where(np.isinf(sizes[self._logged]), np.inf, 0.5)
+        self.sizes = sizes[free]  # how far a coordinate sensibly moves in one step
+
+    def coordinates(self, params: Floats) -> Floats:
+        """Return the free coordinates of some parameters."""
+        x = params.copy()
+        with np.errstate(divide="ignore"):
+            x[self._logged] = np.log(params[self._logged])
+            x[self._bounded] = np.arctanh(params[self._bounded])
+        x[self._squared] = np.sqrt(params[self._squared])
+        for block in self.blocks:
+            cov = params[block] + np.diag(1e-10 * params[np.diag(block)] + 1e-300)
+            lower = np.tril_indices(len(block))
+            x[block[lower]] = np.linalg.cholesky(cov)[lower]
+        return x[self.free]
+
+    def params(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """Return the parameters, and their Jacobian in the free coordinates."""
+        x = np.zeros(len(self.free))
+        x[self.free] = coordinates
+        params, slopes = x.copy(), np.ones(len(x))
+        params[self._logged] = slopes[self._logged] = np.exp(
+            x[self._logged].clip(-700, 700)
+        )
+        params[self._bounded] = np.tanh(x[self._bounded])
+        slopes[self._bounded] = 1 - params[self._bounded] ** 2
+        params[self._squared] = x[self._squared] ** 2
+        slopes[self._squared] = 2 * x[self._squared]
+        jacobian = np.diag(slopes)
+        for block in self.blocks:
+            root, same = np.tril(x[block]), np.eye(len(block))
+            params[block] = root @ root.T
+            i, j = np.nonzero(np.tri(len(block)))
+            entries: Any = block[i, j]
+            jacobian[entries[:, None], entries] = (
+                same[i[:, None], i] * root[j[:, None], j]
+                + same[j[:, None], i] * root[i[:, None], j]
+            )
+        return np.where(self.free, params, self.values), jacobian[:, self.free]
+
+    def bend(self, score: Floats) -> Floats:
+        """Return the curvature that squaring adds, which scores alone do not show."""
+        return np.where(self._variance >= 0, 2 * np.abs(score[self._variance]), 0)[
+            self.free
+        ]
+
+    def on_boundary(self, coordinates: Floats, errors: Floats) -> Booleans:
+        """Mark the variances whose root, or Cholesky pivot, is in effect zero."""
+        marked = np.zeros(len(self.free), dtype=bool)
+        marked[self.free] = np.abs(coordinates) < 0.05 * errors
+        return marked & (self._variance == np.arange(len(marked)))

@@ -1,0 +1,336 @@
+"""Inference from a fit, with subjects as the units."""
+
+import pickle
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.tools import eval_measures
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+from statsmodels.tsa.statespace.mlemodel import MLEResults
+
+from .. import storage, tables
+from ..exceptions import ApproximationWarning, IdentificationWarning
+from ..inference import mask_unidentified, sandwich
+from ..parallel import Seed
+from ..tables import Floats
+from .chart import Chart
+from .conditioning import Setting
+from .fitting import Fit
+from .panel import Panel
+from .profile import profile_interval
+
+if TYPE_CHECKING:
+    from .model import KilledStateSpace
+
+
+class Estimates(MLEResults):
+    """The estimates of a fit, their covariance, and what to beware of."""
+
+    def __init__(
+        self, model: "KilledStateSpace", fit: Fit, cov_type: str, clusters: Any
+    ) -> None:
+        # MLEResults' own constructor needs the stacked filter's output, and is skipped.
+        self._spec, self._fit, self._clusters = model._spec, fit, clusters
+        names = self._spec.names
+        LikelihoodModelResults.__init__(self, model, pd.Series(fit.params, names))
+        self.data, self.param_names = model.data, list(names)
+        self.fixed_params = [
+            n for n, free in zip(names, fit.free, strict=True) if not free
+        ]
+        self.cov_type, self.cov_kwds = cov_type, {}
+        self.converged = fit.converged
+        self.mle_retvals = {"converged": fit.converged, "iterations": fit.iterations}
+        self.nobs = self.nobs_effective = model.nobs
+        self.n_subjects = len(fit.loglike)
+        self.df_model = int(fit.free.sum())
+        self.df_resid = self.n_subjects - self.df_model
+        panel = model._panel
+        self._facts = {
+            "measurements": len(panel.obs_time),
+            "events": int(np.sum(panel.known.cause >= 0)) if len(panel) else 0,
+            "entrants": int(np.sum(panel.known.entry > 0)) if len(panel) else 0,
+        }
+
+    @property
+    def llf(self) -> float:
+        """The joint log-likelihood of the markers and the survival times."""
+        return self._fit.llf
+
+    @property
+    def llf_obs(self) -> pd.Series:
+        """The log-likelihood of each subject."""
+        return pd.Series(self._fit.loglike, self._fitted_panel.ids, name="loglike")
+
+    @property
+    def approximation_error(self) -> float:
+        """What `llf` gained over the first approximation, by measurement."""
+        return self._fit.error
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion."""
+        return self.info_criteria("aic")
+
+    @property
+    def aicc(self) -> float:
+        """Akaike's criterion, corrected for the number of subjects."""
+        return self.info_criteria("aicc")
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the number of subjects."""
+        return self.info_criteria("bic")
+
+    @property
+    def hqic(self) -> float:
+        """The Hannan-Quinn criterion, with the number of subjects."""
+        return self.info_criteria("hqic")
+
+    def info_criteria(self, criteria: str) -> float:
+        """Return "aic", "aicc", "bic" or "hqic"."""
+        name = tables.choice("criteria", criteria, ("aic", "aicc", "bic", "hqic"))
+        if name == "aicc" and self.df_resid <= 1:
+            return np.inf
+        return float(
+            getattr(eval_measures, name)(self.llf, self.n_subjects, self.df_model)
+        )
+
+    @cached_property
+    def cov_params_default(self) -> pd.DataFrame:
+        """The covariance of the chosen `cov_type`."""
+        return self._covariance(self.cov_type)
+
+    @property
+    def cov_params_oim(self) -> pd.DataFrame:
+        """The inverse of the observed information."""
+        return self._covariance("oim")
+
+    @property
+    def cov_params_opg(self) -> pd.DataFrame:
+        """The inverse of the outer product of the subjects' scores."""
+        return self._covariance("opg")
+
+    @property
+    def cov_params_robust(self) -> pd.DataFrame:
+        """The sandwich covariance."""
+        return self._covariance("robust")
+
+    cov_params_approx = cov_params_oim
+    cov_params_robust_oim = cov_params_robust_approx = cov_params_robust
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: Any = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """Return the covariance of the estimates, or of linear combinations of them.
+
+        It is NaN for a parameter that is fixed, unidentified or on its boundary.
+        """
+        cov = self.cov_params_default if cov_p is None else pd.DataFrame(cov_p)
+        if r_matrix is None:
+            return cov if column is None else cov.to_numpy()[column][..., column]
+        left = np.asarray(r_matrix, dtype=float)
+        right = left if other is None else np.asarray(other, dtype=float)
+        values = cov.to_numpy()
+        lacking = (left != 0) @ np.isnan(values) @ (right != 0).T
+        return np.where(lacking, np.nan, left @ np.nan_to_num(values) @ right.T)
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        """The standard errors."""
+        return pd.Series(np.sqrt(np.diag(self.cov_params_default)), self.param_names)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The estimates over their standard errors."""
+        return self.params / self.bse
+
+    zvalues = tvalues
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values, from the normal law."""
+        return 2 * ndtr(-self.tvalues.abs())
+
+    def conf_int(
+        self, alpha: float = 0.05, cols: Any = None, method: str = "wald"
+    ) -> pd.DataFrame:
+        """Return confidence intervals.
+
+        Parameters
+        ----------
+        cols : list of str, optional
+            The parameters wanted.
+        method : {"wald", "profile"}
+            A Wald interval is symmetric in the log of a positive parameter and in the
+            inverse tanh of ``ar``, so that it stays in range. "profile" inverts the
+            likelihood-ratio test, and takes several fits for each parameter.
+        """
+        tables.choice("method", method, ("wald", "profile"))
+        if not 0 < alpha < 1:
+            raise ValueError("alpha= must lie between 0 and 1.")
+        names = self.param_names if cols is None else list(np.atleast_1d(cols))
+        names = [
+            self.param_names[n] if np.issubdtype(type(n), np.integer) else str(n)
+            for n in names
+        ]
+        self.model._check_names(dict.fromkeys(names))
+        if method == "profile":
+            ends = [
+                (np.nan, np.nan)
+                if name in self.fixed_params
+                else profile_interval(self, name, alpha)
+                for name in names
+            ]
+            return pd.DataFrame(ends, names)
+        value, kinds = (
+            self._fit.params,
+            np.array([p.kind for p in self._spec.parameters]),
+        )
+        width = np.outer(ndtri([alpha / 2, 1 - alpha / 2]), self.bse)
+        with np.errstate(all="ignore"):
+            logged = value * np.exp(width / value)
+            bounded = np.tanh(np.arctanh(value) + width / (1 - value**2))
+        choices = [kinds == "real", kinds == "correlation"]
+        interval = np.select(choices, [value + width, bounded], logged)
+        return pd.DataFrame(interval.T, self.param_names).loc[names]
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: Any = None) -> Any:
+        """Test linear hypotheses one by one, such as ``"ar = 0.5"``."""
+        return self._as_arrays().t_test(r_matrix, cov_p, use_t)
+
+    def wald_test(self, r_matrix: Any, *args: Any, **keywords: Any) -> Any:
+        """Test linear hypotheses jointly, such as ``"ar = 0.5, day = 0"``."""
+        return self._as_arrays().wald_test(r_matrix, *args, **{"scalar": True} | keywords)
+
+    def _as_arrays(self) -> LikelihoodModelResults:
+        """Return the estimates in the form that statsmodels' own tests read."""
+        plain = LikelihoodModelResults(self.model, self._fit.params, self.cov_params())
+        plain.cov_params, plain.df_resid = self.cov_params, self.df_resid
+        return plain
+
+    @property
+    def cautions(self) -> list[tuple[type[Warning], str]]:
+        """What went wrong in the fit, as warnings."""
+        fit, found = self._fit, []
+        names = np.array(self.param_names)
+        if fit.converged is False:
+            left = (
+                f"about {fit.gain:.2g} of log-likelihood is left to gain"
+                if np.isfinite(fit.gain)
+                else "the point reached is not a maximum"
+            )
+            message = f"The fit did not converge: {left}. Raise maxiter=, or simplify the model."
+            found.append((ConvergenceWarning, message))
+        if fit.unidentified.any():
+            message = (
+                f"The data do not identify {', '.join(names[fit.unidentified])}, whose "
+                "standard errors are NaN. Fix them with fit_constrained, or simplify."
+            )
+            found.append((IdentificationWarning, message))
+        if not fit.accurate:
+            message = (
+                "The likelihood's error could not be brought within tolerance: sampling "
+                f"leaves {fit.monte_carlo_error:.2g} and the hazard's integral "
+                f"{fit.quadrature_error:.2g}. Raise draws=, or check the time's origin."
+            )
+            found.append((ApproximationWarning, message))
+        return found
+
+    def remove_data(self) -> None:
+        """Drop the subjects' rows and labels. Predictions for new data still work."""
+        self.cov_params_default  # noqa: B018
+        self.model = self.model._on(Panel.empty(self._spec.layout))
+        self.data = self.model.data
+        kept = {"cov_params_default", "bse"}
+        for name in set(vars(self)) - kept:
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Pickle the results as plain data. Load only files that you trust."""
+        saved = self
+        if remove_data:
+            saved = pickle.loads(pickle.dumps(self))
+            saved.remove_data()
+        super(Estimates, saved).save(fname)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        results = {
+            "fit": asdict(self._fit),
+            "names": self.param_names,
+            "cov_type": self.cov_type,
+            "clusters": self._clusters,
+            "facts": self._facts | {"rows": self.nobs},
+        }
+        return storage.reduce(
+            type(self.model), self.model._to_plain() | {"results": results}
+        )
+
+    @classmethod
+    def _restore(cls, model: "KilledStateSpace", state: dict[str, Any]) -> Self:
+        if state["names"] != model.param_names:
+            raise ValueError(
+                f"The saved parameters are {state['names']}, but "
+                f"{type(model).__name__} now has {model.param_names}."
+            )
+        results = cls(model, Fit(**state["fit"]), state["cov_type"], state["clusters"])
+        results._facts = state["facts"]
+        results.nobs = results.nobs_effective = state["facts"]["rows"]
+        return results
+
+    @property
+    def _fitted_panel(self) -> Panel:
+        return self.model._live.panel
+
+    def _setting(self, panel: Panel) -> Setting:
+        return Setting(self._spec, self._fit.params, panel, self._fit.nodes)
+
+    def _whitened_covariance(self, cov_type: str) -> Floats:
+        """Return the covariance along the fit's basis."""
+        fit = self._fit
+        matrix = fit.scores.T @ fit.scores if cov_type == "opg" else fit.information
+        bread = np.linalg.pinv(matrix, 1e-9, hermitian=True) if matrix.size else matrix
+        if cov_type in ("oim", "opg"):
+            return bread
+        return sandwich(
+            bread, fit.scores, self._clusters if cov_type == "cluster" else None
+        )
+
+    def _covariance(self, cov_type: str) -> pd.DataFrame:
+        fit = self._fit
+        cov = fit.basis @ self._whitened_covariance(cov_type) @ fit.basis.T
+        lacking = ~fit.free | fit.unidentified | fit.boundary
+        if cov_type == "opg" and self.df_resid <= 0:
+            lacking = np.ones_like(lacking)
+        return pd.DataFrame(
+            mask_unidentified(cov, lacking), self.param_names, self.param_names
+        )
+
+    def _draw_params(self, count: int, rng: Seed) -> Floats:
+        """Draw from the estimates' asymptotic law, in unconstrained coordinates."""
+        if not 2 <= count <= 100_000:
+            raise ValueError("draws= must be from 2 to 100,000.")
+        fit = self._fit
+        chart = Chart(self._spec, fit.params, fit.free)
+        x = chart.coordinates(fit.params)
+        jacobian = chart.params(x)[1][fit.free]
+        scale = np.maximum(np.abs(jacobian).max(axis=1, initial=0), 1e-300)[:, None]
+        axes = np.linalg.lstsq(jacobian / scale, fit.basis[fit.free] / scale)[0]
+        values, vectors = np.linalg.eigh(self._whitened_covariance(self.cov_type))
+        half = np.random.default_rng(rng).standard_normal(((count + 1) // 2, len(x)))
+        steps = (
+            np.vstack([half, -half])[:count]
+            @ (axes @ vectors * np.sqrt(values.clip(0))).T
+        )
+        drawn = [chart.params(x + step)[0] for step in steps]
+        return np.array([params for params in drawn if self._spec.is_valid(params)])

@@ -1,0 +1,391 @@
+"""The killed state-space model, which users fit and subclass."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from .. import storage, tables
+from ..exceptions import DataError
+from ..formulas import caller_namespace
+from ..hazards import BASELINES, Baseline
+from . import fitting
+from .adapter import PanelModel
+from .arrays import as_table
+from .conditioning import Setting
+from .kernel.records import FAMILIES
+from .likelihood import MAX_PAIRS, METHODS, Likelihood
+from .outcomes import OutcomeColumns
+from .panel import Layout, Marker, Panel
+from .reading import join_tables, learn_panel, read_panel
+from .results import KilledResults
+from .simulation import simulate
+from .specification import Dynamics, Specification
+from .structure import Parameter, Structure
+
+_EXTRAS = {
+    "gaussian": "variance",
+    "poisson": "exposure",
+    "negative-binomial": "exposure",
+    "binomial": "trials",
+}
+_DATA_KEYWORDS = ("subject", "time", "duration", "event", "entry", "hazard", "variance")
+_CONTINUOUS_KEYWORDS = ("bounds", "interval", "causes", "family", "exposure", "trials")
+
+
+class KilledStateSpace(PanelModel):
+    """A linear Gaussian state that drives both markers and the hazard of death.
+
+    Time runs in whole steps from 1. A subject alive after step t - 1 survives step t
+    with probability ``exp(-hazard[t])``; `Structure` gives the equations. Subclasses
+    define `parameters` and `structure`. Most users call `from_formula`.
+
+    Parameters
+    ----------
+    endog : array_like, (rows,) or (rows, markers)
+        The markers. NaN is missing.
+    exog : array_like, optional
+        The trend's design. Left out, the trend is a constant.
+    subject, time, duration, event, entry, variance, hazard : array_like
+        As in `from_formula`, but with one value a row in place of each name.
+    baseline : str, optional
+        "gompertz" (the default in whole steps), "gompertz-makeham", "weibull",
+        "piecewise" or "spline".
+    knots : int or sequence of float, optional
+        The inner knots of a piecewise or spline baseline, or their number.
+    likelihood : {"auto", "importance", "monte-carlo"}
+        "auto" uses a Gaussian approximation, bounds its error, and removes it by
+        importance sampling where it matters. "importance" always samples.
+        "monte-carlo" draws states given the markers alone, as in Pavlov (2010).
+    draws : int, optional
+        The draws for each subject. Left out, the measured error sets them.
+    rng : int or Generator, optional
+        Picks the draws, which then stay fixed. The default is 0.
+
+    Attributes
+    ----------
+    sign_groups : sequence of sequences of str
+        Parameters whose signs flip together when a state does. The first of each
+        group is reported as non-negative.
+
+    References
+    ----------
+    Pavlov, A. (2010). PhD thesis on killed state-space models, chapters 6 and 7.
+    """
+
+    sign_groups: ClassVar[Sequence[Sequence[str]]] = ()
+    _discrete: ClassVar[bool] = True
+    _default_baseline: ClassVar[str] = "gompertz"
+    _options: dict[str, Any]
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        # Keep the keywords, a subclass's too, to rebuild the model on other data.
+        model = super().__new__(cls)
+        data = ("endog", "exog", *_DATA_KEYWORDS, *_CONTINUOUS_KEYWORDS)
+        model._options = {k: v for k, v in keywords.items() if k not in data}
+        return model
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        baseline: str | None = None,
+        knots: Any = None,
+        likelihood: str = "auto",
+        draws: int | None = None,
+        rng: Any = 0,
+        **data: Any,
+    ) -> None:
+        if not isinstance(endog, Panel):
+            formulas, frame, data = as_table(endog, exog, data)
+            endog, data = self._learn(formulas, frame, data, {})
+        if data:
+            name = next(iter(data))
+            hint = " JointModel does." if name in _CONTINUOUS_KEYWORDS else ""
+            raise TypeError(f"{type(self).__name__} has no keyword {name!r}.{hint}")
+        self._panel, layout = endog, endog.layout
+        tables.choice("likelihood", likelihood, METHODS)
+        if likelihood == "monte-carlo" and {m.family for m in layout.markers} != {
+            "gaussian"
+        }:
+            raise ValueError("likelihood='monte-carlo' needs Gaussian markers.")
+        if draws is not None and not 1 <= draws <= 2 * MAX_PAIRS:
+            raise ValueError(f"draws= must be from 1 to {2 * MAX_PAIRS:,}.")
+        if not isinstance(rng, int):
+            rng = int(np.random.default_rng(rng).integers(2**31))
+        self._options["rng"] = rng
+        hazard = self._options["baseline"] = self._place(baseline, knots)
+        self._options.pop("knots", None)
+        spec = Specification(layout, hazard, self._dynamics())
+        super().__init__(Likelihood(spec, endog, likelihood, draws, rng % 2**31))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str | Sequence[str],
+        data: pd.DataFrame,
+        *,
+        subjects: pd.DataFrame | None = None,
+        **keywords: Any,
+    ) -> Self:
+        """Build a model from a table with one row for each subject and time.
+
+        A formula runs code, so it must come from a source that you trust.
+
+        Parameters
+        ----------
+        formula : str or list of str
+            ``marker ~ trend``, one for each marker. An empty marker is missing.
+        data : DataFrame
+        subject, time : str
+            The columns of the subject's label, and of the time of each row.
+        duration : str
+            The column of the time of death, or of the last time known alive.
+        event : str, optional
+            A 0/1 or boolean column. Left out, everyone died.
+        entry : str, optional
+            For delayed entry, the column of the time that it had survived to.
+        variance : str or list of str, optional
+            Known measurement variances, which add to ``sigma2``.
+        hazard : str, optional
+            A formula for hazard covariates, which are fixed within a subject.
+        subjects : DataFrame, optional
+            More columns, with one row a subject. It may list subjects with no visit.
+        **keywords
+            The class's other keywords.
+        """
+        frame = join_tables(data, subjects, keywords.get("subject"))
+        panel, rest = cls._learn(formula, frame, keywords, caller_namespace())
+        return cls(panel, **rest)
+
+    def parameters(self) -> Sequence[Parameter]:
+        """Declare the structure's parameters. Trends and the baseline add their own."""
+        raise NotImplementedError("A subclass defines parameters() and structure(p).")
+
+    def structure(self, p: Mapping[str, float]) -> Structure:
+        """Return the matrices at the parameters `p`, which are given by name."""
+        raise NotImplementedError("A subclass defines parameters() and structure(p).")
+
+    def starts(self) -> Sequence[Mapping[str, float]]:
+        """Return further starts for the search, each as changes to the first."""
+        return ()
+
+    @property
+    def marker_sd(self) -> list[float]:
+        """Each marker's SD about its least-squares trend, for choosing starts."""
+        return [marker.sd for marker in self._panel.layout.markers]
+
+    @property
+    def lifetime(self) -> float:
+        """The median duration, for choosing starts."""
+        return self._panel.layout.lifetime
+
+    def fit(
+        self,
+        start_params: Any = None,
+        *,
+        cov_type: str = "oim",
+        groups: Any = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        maxiter: int = 300,
+        disp: bool = False,
+    ) -> KilledResults:
+        """Maximize the likelihood.
+
+        Parameters
+        ----------
+        start_params : results, Series, dict or array, optional
+            Climb from here, in place of a search from several starts. Values by name
+            may be incomplete, and an earlier fit may be of another model.
+        cov_type : {"oim", "opg", "robust", "cluster"}
+            Observed information, outer product of scores, or their sandwich. Subjects
+            are the units of all, and `groups` of them those of "cluster".
+        groups : str or Series, optional
+            A column of the data, or a Series by subject. ``cov_kwds={"groups": ...}``
+            does the same, as elsewhere in statsmodels.
+        maxiter : int
+            The most steps of each climb.
+        disp : bool
+            Print a line on convergence.
+
+        Warns
+        -----
+        ConvergenceWarning, IdentificationWarning, ApproximationWarning
+            The summary repeats each of them.
+        """
+        clusters = self._clusters(cov_type, groups, cov_kwds)
+        params = fitting.starting_values(self._live)
+        if isinstance(start_params, KilledResults):
+            known = start_params.params.index.intersection(self._spec.names)
+            start_params = start_params.params[known]
+        if isinstance(start_params, Mapping | pd.Series):
+            start_params = dict(zip(self._spec.names, params, strict=True)) | {
+                **start_params
+            }
+        params = self._vector(params if start_params is None else start_params)
+        fit = fitting.maximize(
+            self._live, params, self._free, start_params is None, maxiter
+        )
+        results = KilledResults(self, fit, cov_type, clusters)
+        for category, message in results.cautions:
+            warnings.warn(message, category, stacklevel=2)
+        if disp:
+            print(f"Log-likelihood {fit.llf:.3f}; converged: {fit.converged}.")
+        return results
+
+    def smooth(
+        self,
+        params: Any,
+        transformed: bool = True,
+        includes_fixed: bool = False,
+        cov_type: str = "oim",
+        groups: Any = None,
+    ) -> KilledResults:
+        """Return results at given parameters, with no fitting."""
+        clusters = self._clusters(cov_type, groups, None)
+        values = self._vector(params, transformed, includes_fixed)
+        fit = fitting.describe(self._live, values, self._free)
+        return KilledResults(self, fit, cov_type, clusters)
+
+    filter = smooth
+
+    def simulate(
+        self, params: Any, n: int | None = None, **keywords: Any
+    ) -> pd.DataFrame:
+        """Simulate a cohort at given parameters; see `KilledResults.simulate`."""
+        setting = Setting(self._spec, self._vector(params), self._live.panel)
+        return simulate(setting, n, **keywords)
+
+    def clone(self, data: pd.DataFrame, subjects: pd.DataFrame | None = None) -> Self:
+        """Return this model on another table, with the same knots and categories."""
+        frame = join_tables(data, subjects, self._spec.layout.subject)
+        return self._on(read_panel(frame, self._spec.layout, outcomes=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return storage.reduce(type(self), self._to_plain())
+
+    def _on(self, panel: Panel) -> Self:
+        return type(self)(panel, **self._options)
+
+    def _to_plain(self) -> dict[str, Any]:
+        baseline = self._spec.baseline
+        return {
+            "layout": self._spec.layout.to_plain(),
+            "rows": storage.pack(self._panel.rows) if len(self._panel) else None,
+            "options": self._options | {"baseline": (baseline.name, baseline.knots)},
+        }
+
+    @classmethod
+    def _from_plain(cls, state: dict[str, Any]) -> Any:
+        layout, options = Layout.from_plain(state["layout"]), state["options"]
+        panel = Panel.empty(layout)
+        if state["rows"] is not None:
+            panel = read_panel(storage.unpack(state["rows"]), layout, outcomes=True)
+        model = cls(panel, **options | {"baseline": Baseline(*options["baseline"])})
+        if "results" in state:
+            return KilledResults._restore(model, state["results"])
+        return model
+
+    def _dynamics(self) -> Dynamics:
+        parameters = list(self.parameters())
+        start = self.structure({p.name: p.start for p in parameters})
+        rows = np.eye(len(np.atleast_2d(start.transition)))
+        self.k_states = len(rows)
+        return Dynamics(
+            parameters,
+            self.structure,
+            {
+                name: (row, None)
+                for name, row in zip(self.state_names, rows, strict=True)
+            },
+            self.starts(),
+            self.sign_groups,
+        )
+
+    def _place(self, baseline: Any, knots: Any) -> Baseline:
+        if isinstance(baseline, Baseline):
+            return baseline
+        name = tables.choice("baseline", baseline or self._default_baseline, BASELINES)
+        known, span = self._panel.known, self._panel.layout.follow_up
+        return Baseline.place(
+            name, knots, known.duration[known.cause >= 0], np.array(span)
+        )
+
+    def _clusters(self, cov_type: str, groups: Any, cov_kwds: Any) -> Any:
+        """Return each subject's cluster."""
+        tables.choice("cov_type", cov_type, ("oim", "opg", "robust", "cluster"))
+        if cov_kwds:
+            if set(cov_kwds) != {"groups"}:
+                raise TypeError("cov_kwds takes only 'groups'.")
+            groups = cov_kwds["groups"]
+        if (groups is None) == (cov_type == "cluster"):
+            raise TypeError("cov_type='cluster' and groups= go together.")
+        return (
+            None
+            if groups is None
+            else self._live.panel.labels_by_subject(groups, "groups")
+        )
+
+    @classmethod
+    def _learn(
+        cls, formula: Any, frame: pd.DataFrame, keywords: dict[str, Any], namespace: Any
+    ) -> tuple[Panel, dict[str, Any]]:
+        """Read a table; return its panel and the keywords that are not about data."""
+        accepted = _DATA_KEYWORDS + (() if cls._discrete else _CONTINUOUS_KEYWORDS)
+        given = {name: keywords.get(name) for name in accepted}
+        for name in ("subject", "time"):
+            if given[name] is None:
+                raise TypeError(f"{cls.__name__} needs {name}=.")
+        formulas = [formula] if isinstance(formula, str) else list(formula)
+        outcome = OutcomeColumns(
+            **{k: v for k, v in given.items() if k in OutcomeColumns.__annotations__}
+        )
+        markers = _markers(formulas, given)
+        layout = Layout(
+            given["subject"], given["time"], outcome, markers, cls._discrete
+        )
+        hazard = given["hazard"]
+        if isinstance(hazard, list | tuple):
+            hazard = " + ".join(hazard)
+        panel = learn_panel(tables.prepare(frame), layout, hazard, namespace)
+        if cls._discrete and layout.hazard is not None:
+            far = np.abs(panel.covariates.mean(0)) > 500 * panel.covariates.std(0)
+            if far.any():
+                name = layout.hazard.names[far.argmax()]
+                raise DataError(
+                    f"The hazard covariate {name!r} lies so far from zero that the "
+                    f"baseline's level would underflow. Write center({name})."
+                )
+        return panel, {k: v for k, v in keywords.items() if k not in accepted}
+
+
+def _markers(formulas: list[str], given: dict[str, Any]) -> list[Marker]:
+    """Pair each formula with its family, and its variances, exposures or trials."""
+
+    def each(keyword: str) -> list[Any]:
+        value = given.get(keyword)
+        values = (
+            list(value) if isinstance(value, list | tuple) else [value] * len(formulas)
+        )
+        if len(values) != len(formulas):
+            raise ValueError(f"{keyword}= needs one entry for each formula.")
+        return values
+
+    if not formulas:
+        raise ValueError("Give a formula for at least one marker.")
+    families = [
+        tables.choice("family", f or "gaussian", FAMILIES) for f in each("family")
+    ]
+    markers = [
+        Marker(formula, family, each(_EXTRAS[family])[k])
+        for k, (formula, family) in enumerate(zip(formulas, families, strict=True))
+    ]
+    for keyword in set(_EXTRAS.values()):
+        used = {m.extra for m in markers if _EXTRAS[m.family] == keyword}
+        if set(each(keyword)) - used - {None}:
+            takers = " or ".join(f for f, extra in _EXTRAS.items() if extra == keyword)
+            raise ValueError(f"{keyword}= is for {takers} markers.")
+    return markers

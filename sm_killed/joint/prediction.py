@@ -1,0 +1,494 @@
+"""What a fit says of subjects: their states, their survival and their markers."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+from .. import tables
+from ..exceptions import SizeError
+from ..parallel import Seed, run_tasks
+from ..tables import Floats, Integers
+from . import population, simulation
+from .conditioning import Setting, States
+from .estimates import Estimates
+from .forecast import Forecast, Grid
+from .lifespan import summarize_life
+from .outcomes import check_steps
+from .panel import Panel, ranges
+from .reading import by_subject, join_tables, read_panel
+from .specification import tagged
+
+MAX_CELLS = 100_000_000
+
+
+class Predictions(Estimates):
+    """The predictions of a fitted model.
+
+    In each method, `data` is a table like the fitted one, and is the fitted one if
+    left out; `subjects` is its table of subjects. The landmark `at` is a number, a
+    Series by subject, or left out for each subject's last measurement. Rows after it
+    are ignored, and so is the outcome: each subject is taken to be alive there.
+    """
+
+    def aging(
+        self,
+        data: pd.DataFrame | None = None,
+        kind: str = "filtered",
+        *,
+        mode: bool = False,
+        subjects: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Estimate each subject's hidden state and hazard over its life.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            With no outcome columns, each subject is alive at its last measurement.
+        kind : {"filtered", "predicted", "smoothed"}
+            Given markers and survival up to each time, before it, or in all.
+        mode : bool
+            Report the mode and curvature from the iterated Kalman filter (thesis,
+            Algorithm 9), in place of the mean and SD.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``subject`` and ``time``: each step, or each visit. ``mean``
+            and ``sd`` are of the first state, or of a `JointModel`'s first marker
+            without its noise; others follow as ``mean[name]``. ``hazard`` is the
+            expected hazard, and ``log_hazard`` and ``log_hazard_sd`` describe its log.
+        """
+        tables.choice("kind", kind, ("filtered", "predicted", "smoothed"))
+        setting = self._setting(self._histories(data, subjects))
+        panel, discrete = setting.panel, setting.spec.layout.discrete
+        who, times = _timeline(panel)
+        if kind == "smoothed":
+            states = setting.smoothed(who, times, mode)
+        elif kind == "predicted":
+            seen = panel.count_obs(who, np.nextafter(times, -np.inf))
+            states = setting.filtered(who, times, times - discrete, seen, mode=mode)
+        else:
+            states = setting.filtered(
+                who, times, times, panel.count_obs(who, times), mode=mode
+            )
+            last = (panel.known.cause[who] >= 0) & (times == panel.known.duration[who])
+            if discrete and last.any():  # the step of death
+                final = setting.smoothed(who[last], times[last], mode)
+                for ours, theirs in zip(states, final, strict=True):
+                    for values, replacement in zip(ours, theirs, strict=True):
+                        values[last] = replacement
+        return _aging_frame(setting, who, times, states)
+
+    def predict_survival(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        horizons: Any = None,
+        *,
+        subjects: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Return P(T > at + h), given T > at and the markers up to `at`.
+
+        Parameters
+        ----------
+        at : float, Series or "all", optional
+            "all" takes each step, or each visit, at which a subject was alive.
+        horizons : float or array_like
+            The times h after the landmark.
+
+        Returns
+        -------
+        DataFrame
+            Subjects by horizons; with ``at="all"``, (subject, time) by horizons.
+        """
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        columns, distinct, position = self._horizons(horizons, len(who))
+        grid = Grid.to_horizons(setting, distinct)
+        survival, _ = Forecast(setting, who, times).curves(grid)
+        return pd.DataFrame(survival[:, position], index, columns)
+
+    def predict_incidence(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        horizons: Any = None,
+        *,
+        subjects: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Return the chance of an event of each cause within each horizon.
+
+        The arguments are those of `predict_survival`. The columns are (cause, horizon).
+        """
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        columns, distinct, position = self._horizons(horizons, len(who))
+        grid = Grid.to_horizons(setting, distinct)
+        _, incidence = Forecast(setting, who, times).curves(grid, causes=True)
+        causes = ["event" if c is None else c for c in setting.spec.layout.causes or ()]
+        frames = {
+            cause: pd.DataFrame(incidence[:, position, k], index, columns)
+            for k, cause in enumerate(causes)
+        }
+        return pd.concat(frames, axis=1, names=["cause"])
+
+    def survival_interval(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        horizons: Any = None,
+        *,
+        alpha: float = 0.05,
+        draws: int = 200,
+        subjects: pd.DataFrame | None = None,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Return `predict_survival` with intervals for the parameters' uncertainty.
+
+        Parameters
+        ----------
+        draws : int
+            Parameter vectors to draw from their asymptotic law.
+
+        Returns
+        -------
+        DataFrame
+            ``survival``, ``lower`` and ``upper``, by subject and horizon.
+        """
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        columns, distinct, position = self._horizons(horizons, len(who) * draws)
+
+        def curves(params: Floats, **options: float) -> Floats:
+            moved = setting.at(params)
+            grid = Grid.to_horizons(moved, distinct)
+            return Forecast(moved, who, times, True, **options).curves(grid)[0][
+                :, position
+            ]
+
+        drawn = run_tasks(
+            lambda params: curves(params, tolerance=0.003),
+            list(self._draw_params(draws, rng)),
+            n_jobs=n_jobs,
+            progress=progress,
+            description="Parameter draws",
+        )
+        survival = curves(setting.params)
+        lower, upper = np.quantile(drawn, _tails(alpha), axis=0)
+        parts = {
+            "survival": survival,
+            "lower": np.minimum(lower, survival),
+            "upper": np.maximum(upper, survival),
+        }
+        rows = pd.DataFrame(survival, index, columns).stack(future_stack=True).index
+        return pd.DataFrame({name: part.ravel() for name, part in parts.items()}, rows)
+
+    def remaining_life(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        *,
+        alpha: float = 0.05,
+        restrict: float | None = None,
+        draws: int = 0,
+        subjects: pd.DataFrame | None = None,
+        rng: Seed = 0,
+    ) -> pd.DataFrame:
+        """Describe T - at, given T > at and the markers up to `at`.
+
+        Parameters
+        ----------
+        at : float, Series or "all", optional
+            As in `predict_survival`.
+        alpha : float
+            The chance that remaining life falls outside ``lower`` to ``upper``.
+        restrict : float, optional
+            Report the mean of remaining life cut off at this length.
+        draws : int
+            Average over so many parameter vectors, drawn from their asymptotic law,
+            so that the interval includes their uncertainty. 100 is usually enough.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``median``, ``lower`` and ``upper``, by subject.
+
+        Warns
+        -----
+        UserWarning
+            Where the model gives an infinite mean, which is reported as inf.
+        """
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        if draws:
+            forecasts = [
+                Forecast(setting.at(params), who, times, tolerance=0.01)
+                for params in self._draw_params(draws, rng)
+            ]
+        else:
+            forecasts = [Forecast(setting, who, times)]
+        levels = np.array([0.5, *_tails(alpha)[::-1]])
+        mean, quantiles = summarize_life(forecasts, levels, self._restriction(restrict))
+        _warn_if_infinite(mean)
+        columns = ["mean", "median", "lower", "upper"]
+        return pd.DataFrame(np.column_stack([mean, quantiles]), index, columns)
+
+    def draw_remaining_life(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        size: int = 1000,
+        *,
+        subjects: pd.DataFrame | None = None,
+        rng: Seed = None,
+    ) -> pd.DataFrame:
+        """Return draws of T - at, as subjects by draws. A life that never ends is inf."""
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        _check_cells(len(who) * size)
+        levels = 1 - np.random.default_rng(rng).random((len(who), size))
+        _, lives = summarize_life([Forecast(setting, who, times)], levels, 1.0)
+        return pd.DataFrame(lives, index).rename_axis(columns="draw")
+
+    def predict_marker(
+        self,
+        data: pd.DataFrame | None = None,
+        at: Any = None,
+        horizons: Any = None,
+        *,
+        alpha: float = 0.05,
+        subjects: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Forecast the markers at ``at + h``, for a subject that is still alive then.
+
+        Returns
+        -------
+        DataFrame
+            By subject, horizon and marker. ``mean`` is the expected measurement: for a
+            count, per unit of exposure or per trial. ``sd`` is that of the true value,
+            on the link scale. ``lower`` and ``upper`` bound a new Gaussian measurement,
+            with the noise ``sigma2``, or else the true rate or probability.
+        """
+        setting, who, times, index = self._landmarks(data, subjects, at)
+        columns, distinct, position = self._horizons(horizons, len(who))
+        rows = pd.DataFrame(0, index, columns).stack(future_stack=True).index
+        who, known = np.repeat(who, len(columns)), np.repeat(times, len(columns))
+        then = known + np.tile(distinct[position], len(times))
+        if setting.spec.layout.discrete:
+            check_steps(pd.Series(then, name="at + horizons"), then, None)
+        seen = setting.panel.count_obs(who, known)
+        moments = setting.filtered(who, then, then, seen, known).markers
+        nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+        frames = {}
+        for k, marker in enumerate(setting.spec.layout.markers):
+            center, var = moments.mean[:, k], moments.var[:, k]
+            noise = setting.coefficients.scale[k] * (marker.family == "gaussian")
+            mean, ends = (
+                center,
+                center + np.outer(ndtri(_tails(alpha)), np.sqrt(var + noise)),
+            )
+            if marker.family == "binomial":
+                chances = expit(center[:, None] + np.outer(np.sqrt(var), nodes))
+                mean, ends = chances @ weights / weights.sum(), expit(ends)
+            elif marker.family != "gaussian":
+                mean, ends = np.exp(moments.log_exp[:, k]), np.exp(ends)
+            parts = {
+                "mean": mean,
+                "sd": np.sqrt(var),
+                "lower": ends[0],
+                "upper": ends[1],
+            }
+            frames[marker.name] = pd.DataFrame(parts, rows)
+        frame = pd.concat(frames, axis=1, names=["marker", None])
+        return frame.stack("marker", future_stack=True)
+
+    def population(
+        self, times: Any = None, *, restrict: float | None = None
+    ) -> pd.DataFrame:
+        """Describe the whole population, with no markers, beside the fitted cohort.
+
+        The model's curves average over the cohort's covariates. With delayed entry,
+        survival is given survival to the first entry.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            Left out, 50 times over the follow-up.
+        restrict : float, optional
+            Cut remaining life off at this length.
+
+        Returns
+        -------
+        DataFrame
+            By time: ``survival``; ``hazard``, which in whole steps is that of the step
+            ending there; and ``remaining_life``, its mean. Each has an ``empirical_``
+            twin from the Kaplan-Meier curve. That of the hazard is an average around
+            the time. They are NaN where the cohort was not followed long enough.
+        """
+        setting = self._setting(self._fitted_panel)
+        layout = setting.spec.layout
+        if times is None:
+            times = np.linspace(*layout.follow_up, 51)
+            times = np.unique(times.round()) if layout.discrete else times[1:]
+        index, distinct, position = self._horizons(times, 1000, "times")
+        if distinct[0] < layout.follow_up[0]:
+            raise ValueError(
+                f"Nobody is seen before the first entry, {layout.follow_up[0]:g}."
+            )
+        frame = population.describe(setting, distinct, self._restriction(restrict))
+        _warn_if_infinite(frame["remaining_life"].to_numpy())
+        return frame.iloc[position].set_axis(index.rename("time"))
+
+    def mortality_plateau(self) -> float:
+        """Return the limit of the population's hazard at great ages (thesis, Lemma 5).
+
+        If the log hazard rises by C a unit of time and its variance by s2, the limit
+        is ``C**2 / (2 * s2)``, plus any Makeham constant. It is inf if the hazard rises
+        and its variance does not, and 0 if the variance outgrows the rise.
+        """
+        return population.plateau(self._setting(self._fitted_panel))
+
+    def simulate(
+        self, n: int | None = None, rng: Seed = None, *, censor: Any = None
+    ) -> pd.DataFrame:
+        """Simulate a new cohort, in the layout of the fitted table.
+
+        Each subject copies a fitted one's covariates, entry and pattern of visits. A
+        marker whose transform has no known inverse gets a column named for the
+        formula's left side, which that formula then reads.
+
+        Parameters
+        ----------
+        n : int, optional
+            The number of subjects. Left out, as many as were fitted.
+        censor : float or array_like, optional
+            The time at which follow-up ends, or inf. Left out, it is drawn from the
+            Kaplan-Meier estimate of the fitted cohort's censoring.
+        """
+        setting = self._setting(self._fitted_panel)
+        return simulation.simulate(setting, n, rng=rng, censor=censor)
+
+    def _histories(self, data: Any, subjects: Any) -> Panel:
+        """Read a table with its outcomes or, if it has none, as still followed."""
+        if data is None:
+            return self._fitted_panel
+        layout = self._spec.layout
+        frame = join_tables(data, subjects, layout.subject)
+        if any(
+            name in frame
+            for name in layout.outcome.names
+            if name != layout.outcome.entry
+        ):
+            return read_panel(frame, layout, outcomes=True)
+        panel = read_panel(frame, layout, outcomes=False)
+        return replace(panel, outcomes=panel.still_followed())
+
+    def _landmarks(
+        self, data: Any, subjects: Any, at: Any
+    ) -> tuple[Setting, Integers, Floats, pd.Index]:
+        layout = self._spec.layout
+        if isinstance(at, str):
+            tables.choice("at", at, ("all",))
+            panel = self._histories(data, subjects)
+            who, times = _timeline(panel)
+            alive = (times < panel.known.duration[who]) | (panel.known.cause[who] < 0)
+            who, times = who[alive], times[alive]
+            labels = [
+                panel.ids[who],
+                times.astype(np.int64) if layout.discrete else times,
+            ]
+            index = pd.MultiIndex.from_arrays(
+                labels, names=[layout.subject, layout.time]
+            )
+            return self._setting(panel), who, times, index
+        if data is None:
+            panel = self._fitted_panel
+        else:
+            frame = join_tables(data, subjects, layout.subject)
+            panel = read_panel(frame, layout, outcomes=False, until=at)
+        times = panel.last_visit if at is None else by_subject(at, panel.ids, "at")
+        if layout.discrete:
+            check_steps(pd.Series(times, name="at"), times, panel.ids)
+        return self._setting(panel), np.arange(len(panel)), times, panel.ids
+
+    def _horizons(
+        self, horizons: Any, rows: int, keyword: str = "horizons"
+    ) -> tuple[pd.Index, Floats, Integers]:
+        """Return labels, the distinct values in order, and each label's place in them."""
+        if horizons is None or not np.size(horizons):
+            raise TypeError(f"Give {keyword}=, such as [1, 2, 5].")
+        labels = pd.Index(np.atleast_1d(horizons), name="horizon")
+        _check_cells(rows * len(labels))
+        series = pd.Series(labels, name=keyword)
+        values = tables.numbers(series, nonnegative=True)
+        if self._spec.layout.discrete:
+            check_steps(series, values, None)
+        distinct, position = np.unique(values, return_inverse=True)
+        return labels, distinct, position
+
+    def _restriction(self, restrict: float | None) -> float | None:
+        if restrict is None:
+            return None
+        (value,) = self._horizons(restrict, 1, "restrict")[1]
+        if value == 0:
+            raise ValueError("restrict= must be above zero.")
+        return float(value)
+
+
+def _timeline(panel: Panel) -> tuple[Integers, Floats]:
+    """Return each subject's steps, or its distinct times of measurement."""
+    if panel.layout.discrete:
+        counts = panel.known.duration.astype(np.int64)
+        steps = ranges(np.ones_like(counts), counts).astype(float)
+        return np.repeat(np.arange(len(panel)), counts), steps
+    who, times = panel.obs_subject, panel.obs_time
+    new = (np.diff(who, prepend=-1) > 0) | (np.diff(times, prepend=-1) > 0)
+    return who[new], times[new]
+
+
+def _aging_frame(
+    setting: Setting, who: Integers, times: Floats, states: States
+) -> pd.DataFrame:
+    spec, signals, hazards = setting.spec, states.signals, states.hazards
+    by_cause = np.exp(hazards.log_exp.clip(max=700)) + setting.makeham
+    columns = {
+        "subject": setting.panel.ids[who],
+        "time": times.astype(np.int64) if spec.layout.discrete else times,
+        "mean": signals.mean[:, 0],
+        "sd": np.sqrt(signals.var[:, 0]),
+        "hazard": by_cause.sum(axis=1),
+    }
+    for k, cause in enumerate(spec.causes):
+        columns[tagged("hazard", cause)] = by_cause[:, k]
+        columns[tagged("log_hazard", cause)] = hazards.mean[:, k]
+        columns[tagged("log_hazard_sd", cause)] = np.sqrt(hazards.var[:, k])
+    for k, name in list(enumerate(spec.dynamics.signals))[1:]:
+        columns[tagged("mean", name)] = signals.mean[:, k]
+        columns[tagged("sd", name)] = np.sqrt(signals.var[:, k])
+    return pd.DataFrame(columns)
+
+
+def _tails(alpha: float) -> Floats:
+    if not 0 < alpha < 1:
+        raise ValueError("alpha= must lie between 0 and 1.")
+    return np.array([alpha / 2, 1 - alpha / 2])
+
+
+def _check_cells(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise SizeError(
+            f"That takes {cells:,} values, and the limit is {MAX_CELLS:,}. Ask for "
+            "fewer subjects, horizons or draws at a time."
+        )
+
+
+def _warn_if_infinite(mean: Floats) -> None:
+    if np.isinf(mean).any():
+        warnings.warn(
+            "Under this model the mean remaining life is infinite: a hazard that does "
+            "not rise surely enough, as with a random slope or a falling rate, lets "
+            "some subjects live on without end. Use the median, or restrict= for the "
+            "mean up to a horizon.",
+            stacklevel=3,
+        )

@@ -1,0 +1,144 @@
+"""Profile likelihoods, and the intervals that they give."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ..inference import find_edge
+from ..parallel import run_tasks
+from ..tables import Floats
+from . import fitting
+from .likelihood import Plan
+from .paths import first_rule
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .estimates import Estimates
+
+
+class Profile:
+    """The log-likelihood along one parameter, maximized over the others.
+
+    Attributes
+    ----------
+    name : str
+    values : ndarray
+    llf : Series
+        The log-likelihood at each value.
+    """
+
+    def __init__(
+        self,
+        results: "Estimates",
+        name: str,
+        values: Any = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        results.model._check_names({name: None})
+        if name in results.fixed_params:
+            raise ValueError(f"{name!r} was fixed. Profile a fit that frees it.")
+        self.name, self._results = name, results
+        self._position = results.param_names.index(name)
+        if values is None:
+            values = np.linspace(*self.conf_int(0.005).clip(*self._reach), 15)
+        self.values = np.array(values, dtype=float, ndmin=1)
+        if len(self.values) > 10_000:
+            raise ValueError("A profile takes at most 10,000 values.")
+        rows = run_tasks(
+            self._drop,
+            self.values.tolist(),
+            n_jobs=n_jobs,
+            progress=progress,
+            description="Profile",
+        )
+        self.llf = results.llf - pd.Series(
+            rows, pd.Index(self.values, name=name), float, "llf"
+        )
+
+    def __repr__(self) -> str:
+        return f"Profile likelihood\n{self.llf.to_string(float_format='{:.3f}'.format)}"
+
+    def conf_int(self, alpha: float = 0.05) -> pd.Series:
+        """Return the ``lower`` and ``upper`` ends of the values that are not rejected.
+
+        The ends are found by refitting. An end that the data do not bound is the end
+        of the parameter's range. Subjects are taken to be independent.
+        """
+        center, critical = self._results.params[self.name], -ndtri(alpha / 2)
+        low, high = self._results._spec.bounds[self._position]
+
+        def margin(value: float) -> float:
+            return critical - np.sqrt(2 * np.clip(self._drop(value), 0, 1e6))
+
+        step = critical * self._step
+        ends = (
+            find_edge(margin, center, -step, low),
+            find_edge(margin, center, step, high),
+        )
+        return pd.Series(ends, ["lower", "upper"], name=self.name)
+
+    def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
+        """Plot the profile, with the level below which values are rejected."""
+        from ..plots.frailty import profile
+
+        level = (-(ndtri(alpha / 2) ** 2) / 2, f"{1 - alpha:.0%} interval")
+        return profile(
+            self.llf - self._results.llf, "Log-likelihood less its maximum", level, ax
+        )
+
+    @cached_property
+    def _step(self) -> float:
+        error = np.sqrt(self._results.cov_params_oim.loc[self.name, self.name])
+        size = self._results._spec.parameters[self._position].size
+        return float(error if np.isfinite(error) else 0.1 * min(size, 1e3))
+
+    @property
+    def _reach(self) -> Floats:
+        low, high = self._results._spec.bounds[self._position]
+        center = self._results.params[self.name]
+        return np.array(
+            [
+                max(center - 8 * self._step, center + 0.99 * (low - center)),
+                min(center + 8 * self._step, center + 0.99 * (high - center)),
+            ]
+        )
+
+    @cached_property
+    def _top(self) -> tuple[Plan, float]:
+        """Return the fit's own plan, and the maximum under it."""
+        fit, likelihood = self._results._fit, self._results.model._live
+        rule = first_rule(likelihood.spec, fit.params)._replace(nodes=fit.nodes)
+        plan = Plan(rule, min(fit.draws // 2, 256) * fit.corrected)
+        return plan, likelihood.evaluate(fit.params, plan).total
+
+    def _drop(self, value: float) -> float:
+        """Return how far the profile at a value lies below the maximum."""
+        fit, (plan, top) = self._results._fit, self._top
+        # Its own likelihood, because a climb leaves its stand-ins behind.
+        likelihood = self._results.model._live.of(self._results._fitted_panel)
+        spec, i = likelihood.spec, self._position
+        free = fit.free & (np.arange(len(fit.free)) != i)
+        plain, uncorrelated = fit.params.copy(), fit.params.copy()
+        for block in spec.blocks:
+            if i in block:  # start from a matrix that the value cannot make invalid
+                off = block[~np.eye(len(block), dtype=bool)]
+                uncorrelated[off[free[off]]] = 0.0
+                uncorrelated[np.diag(block)[free[np.diag(block)]]] *= 1 + 3 * (i in off)
+        for start in (plain, uncorrelated):
+            start[i] = value
+            if spec.is_valid(start):
+                return top - fitting.refine(likelihood, plan, start, free, 200)[0].value
+        return np.inf
+
+
+def profile_interval(
+    results: "Estimates", name: str, alpha: float
+) -> tuple[float, ...]:
+    """Return the ends of a profile interval."""
+    return tuple(Profile(results, name, []).conf_int(alpha))

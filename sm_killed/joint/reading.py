@@ -1,0 +1,294 @@
+"""From a user's table to a panel."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import formulas, tables
+from ..exceptions import DataError
+from ..formulas import Design
+from ..tables import Floats, Integers
+from .outcomes import check_steps, constant_within, read_outcomes
+from .panel import Layout, Marker, Panel
+from .trends import trend_design
+
+
+def join_tables(data: Any, subjects: Any, key: Any) -> pd.DataFrame:
+    """Return a prepared table, with the columns of a table of subjects added."""
+    frame = tables.prepare(data)
+    if subjects is None:
+        return frame
+    subjects = tables.prepare(subjects)
+    if key not in subjects.columns and subjects.index.name == key:
+        subjects = subjects.reset_index()
+    ids, visited = tables.column(subjects, key), tables.column(frame, key)
+    tables.labels(ids)
+    remedy = "subjects= needs exactly one row for each subject, with the same label."
+    tables.refuse(ids, ids.duplicated(), "has repeats", remedy, ids)
+    position = pd.Index(ids.astype(object)).get_indexer(visited.astype(object))
+    tables.refuse(visited, position < 0, "is not in subjects=", remedy, visited)
+    unvisited = np.setdiff1d(np.arange(len(ids)), position)
+    joined = subjects.iloc[np.append(position, unvisited)].reset_index(drop=True)
+    frame = frame.reset_index(drop=True)
+    for name in frame.columns.intersection(joined.columns).drop(key):
+        mine = frame[name].astype(object)
+        theirs = joined[name].astype(object).iloc[: len(frame)]
+        differs = mine.notna() & (mine.fillna(np.nan) != theirs.fillna(np.nan))
+        remedy = "Keep it in one of the two tables."
+        tables.refuse(mine, differs, "disagrees with subjects=", remedy, visited)
+    return joined.join(frame[frame.columns.difference(joined.columns, sort=False)])
+
+
+def learn_panel(
+    frame: pd.DataFrame,
+    layout: Layout,
+    hazard: str | None,
+    namespace: Mapping[str, Any],
+) -> Panel:
+    """Read the table that a model fits, and complete its layout."""
+    panel = _read(frame, layout, True, None, (hazard, namespace))
+    outcomes = panel.known
+    assert layout.causes is not None
+    for cause, label in enumerate(layout.causes):
+        if not np.any(outcomes.cause == cause):
+            which = "" if label is None else f" of cause {label!r}"
+            raise DataError(
+                f"There are no events{which}, so the hazard cannot be estimated. "
+                "Check that the event column marks events, not censoring."
+            )
+    if not layout.causes:
+        raise DataError("There are no events, so the hazard cannot be estimated.")
+    layout.lifetime = float(np.median(outcomes.duration[outcomes.duration > 0]))
+    layout.follow_up = (float(outcomes.entry.min()), float(outcomes.duration.max()))
+    first = panel.row_start[panel.row_subject] if layout.trend_columns else None
+    for name in layout.trend_columns:
+        codes = pd.factorize(panel.rows[name])[0]
+        if np.any(codes != codes[first]):
+            layout.varying.append(name)
+    if layout.hazard is not None:
+        formulas.check_rank(panel.covariates, layout.hazard.names, constant=True)
+    for index, marker in enumerate(layout.markers):
+        _fit_trend(panel, index, marker)
+    return replace(panel, source=frame)
+
+
+def read_panel(
+    frame: pd.DataFrame, layout: Layout, outcomes: bool, until: Any = None
+) -> Panel:
+    """Read a table as a fitted model read its own.
+
+    `until` is a landmark, or a Series of them by subject: later rows are not read.
+    """
+    return _read(frame, layout, outcomes, until, None)
+
+
+def by_subject(value: Any, ids: pd.Index, keyword: str) -> Floats:
+    """Return a time for each subject, from a number or a Series by subject."""
+    if isinstance(value, Mapping):
+        value = pd.Series(value)
+    if not isinstance(value, pd.Series):
+        if np.ndim(value):
+            raise TypeError(f"{keyword}= is a number, or a Series indexed by subject.")
+        value = pd.Series(value, ids)
+    return tables.numbers(value.reindex(ids).rename(keyword), ids, nonnegative=True)
+
+
+def _read(
+    frame: pd.DataFrame,
+    layout: Layout,
+    with_outcomes: bool,
+    until: Any,
+    learning: tuple[str | None, Mapping[str, Any]] | None,
+) -> Panel:
+    if not len(frame):
+        raise DataError(
+            "The table has no rows. A subject with no measurement needs one row, with "
+            "its label and covariates, and the marker left empty."
+        )
+    codes, ids = tables.labels(tables.column(frame, layout.subject))
+    who = pd.Categorical.from_codes(codes, ids)
+    clock = tables.column(frame, layout.time)
+    time = tables.numbers(clock, who, allow_missing=True, nonnegative=True)
+    if layout.discrete:
+        check_steps(clock, time, who)
+    frame = frame.copy(deep=False)
+    frame[layout.time] = time
+    key = np.nan_to_num(time)
+    step, tick = np.diff(codes), np.diff(key)
+    rows: Any = slice(None)
+    if np.any((step < 0) | ((step == 0) & (tick < 0))):
+        rows = np.lexsort([key, codes])
+    hidden = None
+    if until is not None:
+        # A subject with only later rows keeps its first, for the covariates.
+        rows = np.arange(len(frame))[rows]
+        later = (key > by_subject(until, ids, "at")[codes])[rows]
+        keep = ~later | np.append(True, np.diff(codes[rows]) > 0)
+        rows, hidden = rows[keep], later[keep]
+    frame, codes, who, key = frame.iloc[rows], codes[rows], who[rows], key[rows]
+    row_start = np.searchsorted(codes, np.arange(len(ids) + 1))
+
+    namespace = None if learning is None else learning[1]
+    parts = [
+        _read_marker(frame, who, layout, marker, hidden, namespace)
+        for marker in layout.markers
+    ]
+    obs_row, value, extra, design, obs_marker = _merge(parts)
+    obs_time = key[obs_row]
+
+    covariates = np.empty((len(ids), 0))
+    if learning is not None and learning[0] is not None:
+        layout.hazard, _ = Design.fit(
+            learning[0],
+            frame.iloc[row_start[:-1]],
+            ids,
+            intercept=False,
+            namespace=namespace,
+        )
+    if layout.hazard is not None:
+        for name in layout.hazard.columns:
+            values = tables.column(frame, name)
+            seen = pd.factorize(values)[0]
+            remedy = "Fill them in: a hazard covariate is needed on each row."
+            tables.refuse(values, seen < 0, "has missing values", remedy, who)
+            constant_within(values, seen, codes, row_start[:-1], who)
+        covariates = layout.hazard.transform(frame.iloc[row_start[:-1]], ids)
+
+    outcomes = None
+    if with_outcomes:
+        outcomes, layout.causes = read_outcomes(
+            frame,
+            layout.outcome,
+            codes,
+            row_start[:-1],
+            who,
+            layout.discrete,
+            layout.causes,
+        )
+        end = outcomes.duration[codes]
+        after = np.zeros(len(frame), dtype=bool)
+        after[obs_row] = True
+        after &= key > end * (1 + 1e-9)
+        problem = "has measurements after the event or the end of follow-up"
+        remedy = "Use one clock and unit for both, or remove those rows."
+        tables.refuse(frame[layout.time], after, problem, remedy, who)
+        obs_time = np.minimum(obs_time, end[obs_row])
+
+    kept = frame[[c for c in layout.columns if c in frame]].reset_index(drop=True)
+    for name in layout.trend_columns:
+        blank = tables.missing(tables.column(kept, name))
+        if blank.any():  # on rows with no measurement: the nearest value stands in
+            source = pd.Series(np.where(blank, np.nan, kept.index))
+            source = source.groupby(codes).ffill().groupby(codes).bfill()
+            nearest = np.where(source.isna(), kept.index, source).astype(int)
+            kept[name] = kept[name].iloc[nearest].array
+    obs_start = np.searchsorted(obs_row, row_start)
+    panel = Panel(
+        *(layout, ids, kept, row_start, key, obs_start, obs_time, obs_row),
+        *(obs_marker, value, extra, design, covariates, outcomes),
+    )
+    if outcomes is None:
+        return panel
+    # A subject that was measured was alive.
+    lower = np.maximum(outcomes.lower, panel.last_visit)
+    return replace(panel, outcomes=replace(outcomes, lower=lower))
+
+
+def _read_marker(
+    frame: pd.DataFrame,
+    who: Any,
+    layout: Layout,
+    marker: Marker,
+    hidden: Any,
+    namespace: Mapping[str, Any] | None,
+) -> tuple[Integers, Floats, Floats, Floats]:
+    """Return the rows that measure a marker, its values, extras and trend design."""
+    left, right = formulas.split(marker.formula)
+    rows = np.arange(len(frame))
+    if hidden is not None and hidden.any():
+        rows, frame, who = rows[~hidden], frame.loc[~hidden], who[~hidden]
+    # A transformed marker may come ready made, as it does from a simulation.
+    if namespace is None and marker.name in frame:
+        value = tables.numbers(frame[marker.name], who, allow_missing=True)
+    elif namespace is None:
+        value = marker.response.response(frame, who)
+    else:
+        left = f"`{left}`" if left in frame else left
+        marker.response, value = Design.fit_response(
+            left, frame, who, namespace=namespace
+        )
+    seen = ~np.isnan(value)
+    if not seen.all():
+        rows, frame, who, value = rows[seen], frame.loc[seen], who[seen], value[seen]
+    time = tables.numbers(frame[layout.time], who)
+    if layout.discrete:
+        remedy = "Steps count from 1: add 1 to the times and the durations."
+        tables.refuse(frame[layout.time], time < 1, "has a step 0", remedy, who)
+    if namespace is None:
+        design = trend_design(layout, marker, frame, who)
+    elif not len(frame):
+        raise DataError(f"{left!r} is never measured: all of its values are missing.")
+    else:
+        marker.trend, design = Design.fit(right, frame, who, namespace=namespace)
+
+    extra = np.full(len(frame), float(marker.family == "binomial"))
+    if marker.extra is not None and len(frame):
+        given = tables.column(frame, marker.extra)
+        extra = tables.numbers(given, who, nonnegative=True)
+        if marker.family != "gaussian":
+            remedy = "Leave the marker empty where nothing could be seen."
+            tables.refuse(given, extra == 0, "has zeros", remedy, who)
+            extra = extra if marker.family == "binomial" else np.log(extra)
+    if marker.family != "gaussian":
+        most = extra if marker.family == "binomial" else 1e7
+        tables.refuse(
+            pd.Series(value, name=left),
+            (value < 0) | (value % 1 > 0) | (value > most),
+            f"is not a {marker.family} count",
+            "Counts are whole numbers from 0 to ten million, or to trials= if "
+            "binomial. For a measurement, use family='gaussian'.",
+            who,
+        )
+    return rows, value, extra, design
+
+
+def _merge(parts: Sequence[tuple[Any, ...]]) -> Any:
+    """Put several markers' measurements in the order of their rows."""
+    if len(parts) == 1:
+        return *parts[0], np.zeros(len(parts[0][0]), dtype=np.uint8)
+    width = max(part[3].shape[1] for part in parts)
+    padded = [
+        (*arrays, np.pad(design, [(0, 0), (0, width - design.shape[1])]))
+        for *arrays, design in parts
+    ]
+    arrays = [np.concatenate(column) for column in zip(*padded, strict=True)]
+    counts = [len(part[0]) for part in parts]
+    arrays.append(np.repeat(np.arange(len(parts), dtype=np.uint8), counts))
+    order = np.argsort(arrays[0], kind="stable")
+    return [array[order] for array in arrays]
+
+
+def linear_scale(marker: Marker, value: Floats, extra: Floats) -> Floats:
+    """Return measurements on the scale of their linear predictor, kept finite."""
+    if marker.family == "gaussian":
+        return value
+    if marker.family == "binomial":
+        return np.log((value + 0.5) / (extra - value + 0.5))
+    return np.log(value + 0.5) - extra
+
+
+def _fit_trend(panel: Panel, index: int, marker: Marker) -> None:
+    """Check a marker's trend, and fit it by least squares."""
+    mine = panel.obs_marker == index if len(panel.layout.markers) > 1 else slice(None)
+    design = panel.obs_design[mine, : len(marker.trend.names)]
+    formulas.check_rank(design, marker.trend.names)
+    value = linear_scale(marker, panel.obs_value[mine], panel.obs_extra[mine])
+    norms = np.sqrt(np.einsum("ij,ij->j", design, design))
+    start = np.linalg.lstsq(design / norms, value)[0] / norms
+    marker.start, marker.sd = start.tolist(), float(np.std(value - design @ start))
+    marker.span = (float(panel.obs_time[mine].min()), float(panel.obs_time[mine].max()))
+    if not marker.sd > 1e-13 * np.abs(value).max():
+        raise DataError(f"{marker.name!r} does not vary about its trend.")
