@@ -113,8 +113,8 @@ def screen(replications=1000):
     bound = 0.05 + 2 * np.sqrt(0.05 * 0.95 / replications)
     band = {"family-wise error": (0, bound)}.get
     study("No association, 27 flies", null_screen, band, replications)
-    censored = partial(null_screen, n=60, days=50)
-    study("No association, 60 flies censored at day 50", censored, band, replications)
+    censored = partial(null_screen, n=80, days=60)
+    study("No association, 80 flies censored at day 60", censored, band, replications)
 
 
 def recover(seed):

@@ -7,8 +7,9 @@ on the number of threads or workers, so neither do the results.
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -55,7 +56,10 @@ def run_threads(
     threads = thread_count()
     if threads == 1 or len(blocks) < 2:
         return [function(block) for block in blocks]
-    return list(_pool(os.getpid(), threads).map(function, blocks))
+    # Each block runs in the caller's context, which holds numpy's error settings.
+    context = copy_context()
+    pool = _pool(os.getpid(), threads)
+    return list(pool.map(lambda block: context.copy().run(function, block), blocks))
 
 
 def run_tasks(
@@ -78,11 +82,13 @@ def run_tasks(
     import joblib
     from tqdm.auto import tqdm
 
-    total = len(items) if isinstance(items, Sequence) else None
+    total = len(items) if isinstance(items, Sized) else None
     if joblib.effective_n_jobs(n_jobs) == 1:
         results: Iterable[Result] = map(function, items)
     else:
-        parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+        backend, _ = joblib.parallel.get_active_backend()
+        form = "generator" if backend.supports_return_generator else "list"
+        parallel = joblib.Parallel(n_jobs=n_jobs, return_as=form)
         results = parallel(joblib.delayed(_serially)(function, item) for item in items)
     hidden = None if progress is None else not progress
     delay = 2 if progress is None else 0

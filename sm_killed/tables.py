@@ -6,7 +6,9 @@ few offending subjects. Without it, errors name rows by their index.
 
 from collections.abc import Collection, Hashable
 from difflib import get_close_matches
+from os import PathLike
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -22,18 +24,27 @@ Booleans = NDArray[np.bool_]
 
 def prepare(data: Any) -> pd.DataFrame:
     """Return a table without its wholly empty rows. The user's frame is untouched."""
+    if isinstance(data, str | PathLike):
+        raise TypeError("Give a DataFrame, not a path: read it with pd.read_csv.")
     frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
     frame = frame.copy(deep=False)
     frame.columns = [c.strip() if isinstance(c, str) else c for c in frame.columns]
-    empty = np.ones(len(frame), dtype=bool)
-    # Numbers come first: they are quick to test, and usually settle the matter.
-    for position in np.argsort([t.kind not in "iubfmM" for t in frame.dtypes]):
-        rows = np.flatnonzero(empty)
-        if not len(rows):
-            break
+    if any(isinstance(t, np.dtype) and t.kind in "iub" for t in frame.dtypes):
+        return frame  # such a column has no empty cell
+    # Text comes last: it is slow to test, and the rest usually settle the matter.
+    order = np.argsort([is_text(values) for _, values in frame.items()], kind="stable")
+    empty = None
+    for position in order:
         values = frame.iloc[:, position]
-        empty[rows] = missing(values if len(rows) == len(frame) else values.iloc[rows])
-    return frame.loc[~empty] if empty.any() else frame
+        if empty is None:
+            empty = np.flatnonzero(missing(values))
+        else:
+            empty = empty[missing(values.iloc[empty])]
+        if not len(empty):
+            return frame
+    return (
+        frame if empty is None else frame.iloc[np.delete(np.arange(len(frame)), empty)]
+    )
 
 
 def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -41,10 +52,15 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     name = name.strip() if isinstance(name, str) else name
     if name not in frame.columns:
         names = [str(c) for c in frame.columns]
-        if len(names) == 1 and any(mark in names[0] for mark in ";\t|"):
+        folded = {fold(c): c for c in names}
+        if len(names) == 1 and any(mark in names[0] for mark in ",;\t| "):
             hint = "The table has one column: read the file with the right sep=."
-        elif close := get_close_matches(str(name), names, 1):
-            hint = f"Did you mean {close[0]!r}?"
+        elif name in frame.index.names and name is not None:
+            hint = "It is in the index: use reset_index()."
+        elif (frame.iloc[:20].astype(str) == str(name)).any(axis=None):
+            hint = "The header is lower down: read the file with skiprows=."
+        elif close := get_close_matches(fold(name), folded, 1):
+            hint = f"Did you mean {folded[close[0]]!r}?"
         else:
             hint = f"Its columns are {_some(names, 12)}."
         raise DataError(f"The table has no column {name!r}. {hint}")
@@ -165,8 +181,14 @@ def labels(
     found = pd.Index(np.asarray(uniques), name=values.name)
     remedy = "Fill them in, or remove those rows."
     refuse(values, codes < 0, "has missing labels", remedy, who)
-    if is_text(found):
-        folded = found.astype(str).str.replace(r"\s+", "", regex=True).str.casefold()
+    if found.dtype.kind == "f":
+        remedy = "Distinct labels may have merged: read the column with dtype=str."
+        huge = np.abs(found.to_numpy()) >= 2 ** (np.finfo(found.dtype).nmant + 1)
+        refuse(values, huge[codes], "has labels too long for floats", remedy, who)
+        if (found % 1 == 0).all():  # an empty row turns integers into floats
+            found = found.astype(np.int64)
+    elif is_text(found):
+        folded = pd.Index([fold(label) for label in found.tolist()], dtype=object)
         refuse(values, (folded == "")[codes], "has missing labels", remedy, who)
         if folded.has_duplicates:
             twins = found[folded.duplicated(keep=False)]
@@ -177,6 +199,12 @@ def labels(
             bad = folded.duplicated(keep=False)[codes]
             refuse(values, bad, problem, "Spell each label one way.", who)
     return codes.astype(np.int64, copy=False), found
+
+
+def fold(label: Any) -> str:
+    """Return a label without the differences of case and spacing that are typos."""
+    text = "".join(normalize("NFKC", str(label)).split()).strip("\u200b\ufeff")
+    return (text.rstrip(".") or text).casefold()
 
 
 def choice(keyword: str, value: Any, allowed: Collection[Any]) -> Any:
@@ -193,6 +221,10 @@ def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
     text = text.str.replace("\N{MINUS SIGN}", "-").str.lower()
     text = text.replace({"true": "1", "false": "0"})
     parsed = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+    is_span = np.isnan(parsed) & text.str.match(r"-?\d+ days?\b").to_numpy(bool)
+    if is_span.any():  # timedeltas, as objects or as pandas saves them
+        spans = pd.to_timedelta(text.where(is_span), errors="coerce")
+        parsed = np.where(is_span, spans / pd.Timedelta(days=1), parsed)
     unread = np.isnan(parsed) & ~text.isin(["", "na", "nan", "n/a"]).to_numpy()
     remedy = (
         "For a decimal comma, read the file with decimal=','. Replace a mark such as "

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from .. import tables
 from ..exceptions import DataError
+from ..parallel import compiled
 from ..tables import Booleans, Floats
 from .clock import Clock
-from .records import STRETCH, Block, Log, Records, stretches
+from .records import STRETCH, Block, Log, Records, read_only, stretches
 
 GAP_IN_FRAMES = 1.5  # a longer step has lost a frame
 PRECISION = 2e-14  # the relative error of times saved with 15 digits
@@ -145,19 +146,18 @@ class _Subject:
         return self.ages(first), lengths, states, joined, gap
 
     def _runs(self, records: Records, limit: float) -> tuple[Any, ...]:
-        times, states, _ = records
-        steps = times[1:] - times[:-1]
-        breaks = np.flatnonzero((states[1:] != states[:-1]) | (steps > limit))
-        conflicts = steps[breaks] <= self.rounding * self.clock.scale
+        times, states = (read_only(column) for column in records[:2])
+        heads = _run_heads(times, states, limit)
+        first, last = times[heads[:-1]], times[heads[1:] - 1]
+        conflicts = first[1:] - last[:-1] <= self.rounding * self.clock.scale
         if conflicts.any():
             self.refuse(
                 "conflicting frames",
-                times[breaks[conflicts.argmax()]],
+                last[conflicts.argmax()],
                 "A subject has one state at a time. Check for times saved with too "
                 "few digits, and a clock that restarts or is set back.",
             )
-        heads = np.append(0, breaks + 1)
-        return times[heads], times[np.append(breaks, len(times) - 1)], states[heads]
+        return first, last, states[heads[:-1]]
 
     def _check_frame_rate(self, first: Any, pauses: Any, lone: Booleans) -> None:
         """Refuse 20 evenly spaced lone frames: the camera slowed down."""
@@ -173,6 +173,20 @@ class _Subject:
     def refuse(self, problem: str, time: Any, remedy: str) -> None:
         when = self.clock.show(time)
         raise DataError(f"Subject {self.label} has {problem} at time {when}. {remedy}")
+
+
+@compiled
+def _run_heads(times: NDArray[Any], states: NDArray[np.int16], limit: float) -> Any:
+    """Return the rows that follow a change of state or a gap, and both ends."""
+    heads = np.empty(len(times) + 1, np.int64)
+    heads[0], found = 0, np.uint64(1)
+    for row in range(np.uint64(1), np.uint64(len(times))):
+        above = row - np.uint64(1)
+        heads[found] = row
+        is_head = (states[row] != states[above]) | (times[row] - times[above] > limit)
+        found += np.uint64(is_head)
+    heads[found] = len(times)
+    return heads[: found + np.uint64(1)]
 
 
 def _last_digit(spans: Floats, lengths: Floats, rounding: float) -> float:
@@ -258,13 +272,11 @@ def _observed_states(
 ) -> tuple[NDArray[np.int16], pd.Index]:
     """Return each label's code among the observed states, or -1, and those states."""
     hidden = found.isin(unobserved)
-    spelled = {
-        "".join(str(label).split()).casefold(): label for label in found[~hidden]
-    }
+    spelled = {tables.fold(label): label for label in found[~hidden]}
     for label in unobserved:
         if pd.isna(label) or label in found:
             continue
-        key = "".join(str(label).split()).casefold()
+        key = tables.fold(label)
         if close := get_close_matches(key, spelled, 1, cutoff=0.8):
             message = (
                 f"The unobserved label {label!r} is not in the log, which has "

@@ -19,7 +19,7 @@ NOT_A_TIME = np.iinfo(np.int64).min
 SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": HOUR, "D": DAY}
 
 _OFFSET = r"(Z|UTC|[+-]\d\d:?\d\d|[+-]\d\d)$"
-_DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}(\D|$)|.*[a-z]{3}.*\d", re.I)
+_DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}(\D|$)|.*[a-z].* \d{4}\b")
 _ELAPSED = re.compile(r"-?\d+ days?|\d+:\d")
 
 

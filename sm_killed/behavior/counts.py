@@ -82,7 +82,7 @@ class Counts:
     def rates(self) -> pd.DataFrame:
         """Return one row a cell and ordered pair of states."""
         source, target = np.nonzero(1 - np.eye(len(self.states)))
-        count = self.cells.count[:, source, target]
+        count = self.cells.transitions[:, source, target]
         exposure = self.cells.exposure[:, source]
         log_rate = log_rates(count, exposure)
         log_rate_var = self.cells.log_rate_var[:, source, target]
@@ -106,7 +106,7 @@ class Counts:
         """Each state, and each transition that occurs in the log, by name."""
         names = [str(state) for state in self.states]
         found: dict[str, tuple[int, ...]] = {name: (i,) for i, name in enumerate(names)}
-        for i, j in np.argwhere(self.cells.count.any(axis=0)):
+        for i, j in np.argwhere(self.cells.transitions.any(axis=0)):
             name = f"{names[i]}_to_{names[j]}"
             while name in found:
                 name += "_rate"
@@ -119,7 +119,7 @@ class Counts:
         if len(index) == 1:
             return self.logit[:, index[0]], cells.logit_var[:, index[0]]
         i, j = index
-        values = log_rates(cells.count[:, i, j], cells.exposure[:, i])
+        values = log_rates(cells.transitions[:, i, j], cells.exposure[:, i])
         return values, cells.log_rate_var[:, i, j]
 
     def to_plain(self) -> dict[str, Any]:

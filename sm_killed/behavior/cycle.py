@@ -46,8 +46,8 @@ def daily_cycle(
     -------
     DailyCycle
     """
-    columns = {"subject": subject, "time": time, "state": state}
-    return DailyCycle(count_log(log, hourly=True, **columns, **options), bool(center))
+    options.update(subject=subject, time=time, state=state)
+    return DailyCycle(count_log(log, hourly=True, **options), bool(center))
 
 
 class _Basis(NamedTuple):
@@ -203,7 +203,9 @@ class DailyCycle(Markers):
         for name, (i, *target) in counts.components.items():
             values = logits[:, i]
             if target:
-                values = log_rates(pooled(cells.count[:, i, target[0]]), exposure[:, i])
+                values = log_rates(
+                    pooled(cells.transitions[:, i, target[0]]), exposure[:, i]
+                )
             matrix = _fill(values.reshape(-1, hours))[0]
             mean = matrix.mean(axis=0) * self._center
             _, singular, rows = np.linalg.svd(matrix - mean, full_matrices=False)
@@ -237,7 +239,7 @@ class DailyCycle(Markers):
 
 
 def _fill(matrix: Floats) -> tuple[Floats, float]:
-    """Fill NaN with the column's mean plus the row's offset; return the squared error."""
+    """Fill NaN with the column's mean plus the row's offset; also give its error."""
     seen = np.isfinite(matrix)
 
     def mean(values: Floats, axis: int) -> Floats:

@@ -170,12 +170,16 @@ def _of_cycle(cycle: DailyCycle, resolution: Any) -> tuple[float, float]:
     divergence = entropy = 0.0
     for source, exposure in enumerate(counts.cells.exposure.T):
         seen = exposure > 0
-        hourly = counts.cells.count[:, source] * seen[:, None]
+        hourly = counts.cells.transitions[:, source] * seen[:, None].astype(float)
         daily = np.add.reduceat(hourly, heads)[day[seen]]
         share = exposure[seen] / np.add.reduceat(exposure, heads)[day[seen]]
         hourly, time = hourly[seen], exposure[seen, None]
         gain = xlogy(hourly, hourly / (np.maximum(daily, 1) * share[:, None])).sum()
-        chance = _chance_gain(daily, share)
+        # By chance, a day's exits fall in its hours in proportion to their exposure,
+        # and their targets are dealt out at random.
+        exits, instants = daily.sum(axis=1), np.full(len(share), 1e12)
+        chance = _chance_gain(exits, np.round(share * instants)[:, None], instants)
+        chance += _chance_gain(hourly.sum(axis=1), daily, exits)
         divergence += gain - chance
         # Fitting lowers the plain entropy by as much as it raises the divergence.
         entropy += hourly.sum() - xlogy(hourly, hourly * step / time).sum() + chance
@@ -183,23 +187,22 @@ def _of_cycle(cycle: DailyCycle, resolution: Any) -> tuple[float, float]:
 
 
 @compiled
-def _chance_gain(totals: np.ndarray, shares: Floats) -> float:
-    """Sum E[k log(k / (n p))] over cells, for k binomial with n trials and chance p."""
+def _chance_gain(drawn: Floats, marked: Floats, total: Floats) -> float:
+    """Sum E[k log(k / E k)] over hypergeometric k: those marked among those drawn."""
     result = 0.0
-    for row in range(len(shares)):
-        p = min(shares[row], 1.0)
-        for n in totals[row]:
-            if min(p, 1 - p) * n > 50:
-                result += (1 - p) / 2 + (1 - p * p) / (12 * n * p)
+    for row in range(len(drawn)):
+        n, size = drawn[row], total[row]
+        for good in marked[row]:
+            if n == 0 or good == 0:
                 continue
-            # Count the rarer outcome, whose chances follow by recurrence.
-            rare = min(p, 1 - p)
-            chance = (1 - rare) ** n
-            for j in range(min(n, 120) + 1):
-                k = j if p <= 0.5 else n - j
-                if k > 0:
-                    result += chance * k * np.log(k / (n * p))
-                chance *= (n - j) / (j + 1) * rare / (1 - rare)
-                if chance < 1e-14 and j > n * rare:
-                    break
+            mean = n * good / size
+            reach = 7 * np.sqrt(mean * (1 - good / size)) + 7
+            k = np.ceil(max(0, n + good - size, mean - reach))
+            chance, mass, gain = 1.0, 0.0, 0.0
+            while k <= min(n, good, mean + reach):
+                mass += chance
+                gain += chance * k * np.log(max(k, 1) / mean)
+                chance *= (good - k) * (n - k) / ((k + 1) * (size - good - n + k + 1))
+                k += 1
+            result += gain / mass
     return result

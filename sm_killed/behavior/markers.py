@@ -197,7 +197,8 @@ class Markers(ABC):
         `to_frame` for the other keywords.
         """
         names = self._names(markers, self.markers[: len(self._counts.states)])
-        frame = self.to_frame(lifespans, names, **{"keep_last": True} | columns)
+        columns.setdefault("keep_last", True)
+        frame = self.to_frame(lifespans, names, **columns)
         return plot_event_history(
             frame,
             names,

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.errors import EmptyDataError, ParserError
 
 from .. import tables
 from ..exceptions import DataError, SizeError
-from ..parallel import compiled, run_tasks
+from ..parallel import compiled, run_tasks, run_threads
 from ..tables import Floats, Integers
 from .clock import Clock, Times, read_times
 
@@ -62,7 +63,7 @@ class Records(NamedTuple):
             order = np.argsort(self.times)
             return Records(self.times[order], self.states[order], self.lengths)
         order = np.lexsort((self.lengths, self.times))
-        return Records(*(column[order] for column in self))
+        return Records(self.times[order], self.states[order], self.lengths[order])
 
 
 class Block:
@@ -165,11 +166,11 @@ def _read_item(
     frames: Iterable[Any] = [content] if isinstance(content, pd.DataFrame) else content
     try:
         return [_read_table(frame, layout, compress=True) for frame in frames]
-    except DataError as error:
+    except (DataError, EmptyDataError, ParserError, UnicodeDecodeError) as error:
         if not is_file:
             raise
         advice = "" if reader else " To read files another way, give reader=."
-        raise DataError(f"In {os.fspath(item)}: {error}{advice}") from None
+        raise DataError(f"In {os.fspath(item)}: {str(error).strip()}{advice}") from None
 
 
 def _read_file(path: Any) -> Iterator[pd.DataFrame]:
@@ -195,11 +196,15 @@ def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
     order = np.argsort(owners, kind="stable")
     starts, stops = heads[order], np.append(heads[1:], len(frame))[order]
     bounds = np.searchsorted(owners[order], np.arange(len(subjects) + 1))
-    blocks = []
-    for runs in map(slice, bounds[:-1], bounds[1:]):
-        columns = (times.values, codes, lengths)
+    columns = [read_only(column) for column in (times.values, codes, lengths)]
+
+    def gather(runs: slice) -> Block:
         records = Records(*(_rows(c, starts[runs], stops[runs]) for c in columns))
-        blocks.append(Block(records.sorted(), compress))
+        return Block(records.sorted(), compress)
+
+    each = list(map(slice, bounds[:-1], bounds[1:]))
+    is_large = len(frame) > 20_000 * len(each)
+    blocks = run_threads(gather, each) if is_large else list(map(gather, each))
 
     births = None
     if layout.birth is not None:
@@ -232,7 +237,8 @@ def _read_states(
         tables.refuse(values, blank, "has missing labels", remedy, owners)
     _check_states(values.iloc[: 20 * MAX_STATES].nunique(), column.name)
     codes = np.full(len(heads), -1, np.int16)
-    codes[~blank], states = _labels(values[~blank], owners[~blank])
+    rows = ~blank if blank.any() else slice(None)
+    codes[rows], states = _labels(values.iloc[rows], owners.iloc[rows])
     _check_states(len(states), column.name)
     return np.repeat(codes, np.diff(heads, append=len(column))), states
 
@@ -314,14 +320,20 @@ def _unite(parts: list[pd.Series]) -> tuple[list[Integers], pd.Index]:
     return np.split(codes, np.cumsum([len(part) for part in parts])[:-1]), found
 
 
+def read_only(values: NDArray[Any]) -> NDArray[Any]:
+    """Return a contiguous, read-only view, so that a kernel is compiled only once."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
 def _rows(values: NDArray[Any], starts: Integers, stops: Integers) -> NDArray[Any]:
     """Return the given runs of rows, one after another."""
     if len(starts) == 1 or not len(values):
         return values[starts[0] : stops[0]]
     result = np.empty((stops - starts).sum(), values.dtype)
     # As bytes, one compiled kernel serves every type.
-    source = np.ascontiguousarray(values).view(np.uint8)
-    source.flags.writeable = False
+    source = values.view(np.uint8)
     size = values.itemsize
     _copy_runs(source, starts * size, stops * size, result.view(np.uint8))
     return result

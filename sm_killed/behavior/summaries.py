@@ -165,7 +165,7 @@ class BehaviorSummary(Markers):
         left = [
             ("Subjects", f"{len(counts.subjects):,}"),
             ("Windows observed", f"{len(cells.window):,}"),
-            ("Transitions", f"{cells.count.sum():,}"),
+            ("Transitions", f"{cells.transitions.sum():,}"),
             ("Variances", plan.cov_type),
         ]
         right = [
@@ -178,7 +178,7 @@ class BehaviorSummary(Markers):
         time = cells.exposure.sum(axis=0)
         totals = {
             "fraction": time / time.sum(),
-            "entries": cells.count.sum(axis=(0, 1)),
+            "entries": cells.transitions.sum(axis=(0, 1)),
             "mean visit": time / np.maximum(cells.visits.sum(axis=0), 1),
             "windows unseen": (cells.exposure == 0).sum(axis=0),
         }
@@ -207,12 +207,12 @@ class BehaviorSummary(Markers):
     def _marker(self, name: str) -> tuple[Floats, Floats]:
         return self._counts.component(name)
 
-    def _parts(self, name: str) -> tuple[Floats, Floats]:
+    def _parts(self, name: str) -> tuple[np.ndarray, Floats]:
         # Raw totals need no stand-in for a zero, and give a short window little say.
         cells = self._counts.cells
         state, *target = self._counts.components[name]
         if target:
-            return cells.count[:, state, target[0]], cells.exposure[:, state]
+            return cells.transitions[:, state, target[0]], cells.exposure[:, state]
         return cells.exposure[:, state], self._observed
 
     @cached_property

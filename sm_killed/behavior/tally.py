@@ -53,7 +53,7 @@ class Tally(NamedTuple):
     exposure: Floats  # (cells, states), (5.8)
     visits: Integers  # (cells, states), bouts seen in whole or in part
     bouts: Integers  # (cells, states), (5.7)
-    count: Integers  # (cells, states, states), (5.6)
+    transitions: Integers  # (cells, states, states), (5.6)
     logit_var: Floats  # (cells, states)
     log_rate_var: Floats  # (cells, states, states)
 
@@ -96,7 +96,9 @@ def _batches(bouts: Bouts, plan: Plan, states: int) -> list[tuple[Any, ...]]:
     marks = [(0, 0), *sorted(set(marks[1:]) - {(0, 0)}), (bouts.subject[-1] + 1, 0)]
 
     def row(subject: int, window: int) -> int:
-        low, high = np.searchsorted(bouts.subject, np.int32([subject, subject + 1]))
+        low, high = np.searchsorted(
+            bouts.subject, np.array([subject, subject + 1], np.int32)
+        )
         return low + np.searchsorted(bouts.start[low:high], window * plan.window)
 
     rows = [row(*mark) for mark in marks]

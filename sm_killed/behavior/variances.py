@@ -117,7 +117,9 @@ def _robust(
     if blocks == "intervals":
         opens = ~segments.joined
     else:
-        wanted = STRATUM * np.ceil(np.sqrt(visits.sum(axis=1)) / STRATUM).astype(int)
+        wanted = STRATUM * np.ceil(np.sqrt(3 * visits.sum(axis=1)) / STRATUM).astype(
+            int
+        )
         segments, opens = _cut_blocks(segments, total, wanted)
     cell = segments.cell[opens]
     parts = segments._replace(cell=np.cumsum(opens) - 1)

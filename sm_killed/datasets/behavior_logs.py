@@ -119,7 +119,7 @@ def simulate_behavior_log(
             schedule = int(index % cages * visit), visit, int(cages * visit), end
             rates = _rates(random, loading * aging)
             bouts = _film(random, rates, halted, *schedule)
-            yield _table(index + 1, *bouts.T, layout)
+            yield _table(index + 1, bouts, layout)
 
     return logs() if stream else pd.concat(logs(), ignore_index=True), lifespans
 
@@ -196,9 +196,8 @@ def _film(
     return result
 
 
-def _table(
-    fly: int, first: Integers, frames: Integers, state: Integers, layout: str
-) -> pd.DataFrame:
+def _table(fly: int, bouts: Integers, layout: str) -> pd.DataFrame:
+    first, frames, state = bouts.T
     if layout == "frames":
         first = np.repeat(first - frames.cumsum() + frames, frames)
         first += np.arange(len(first))

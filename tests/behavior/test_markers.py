@@ -1,0 +1,138 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from behavior.logs import BOUTS, bouts, summarize
+
+import sm_killed as sk
+
+
+def days_with(fractions):
+    """Return a summary whose subjects spend these shares of each day in state "a"."""
+    shares = pd.DataFrame(fractions).stack().dropna().rename_axis(["id", "day"])
+    first = shares.rename("d").reset_index().eval("t = day").assign(s="a")
+    second = first.assign(t=first.t + first.d, d=1 - first.d, s="b")
+    return summarize(pd.concat([first, second]), window=1, birth=0)
+
+
+@pytest.fixture(scope="module")
+def daily():
+    log = bouts((0, 30, "a"), (30, 70, "b"), (200, 60, "a"), (260, 90, "b"))
+    log = pd.concat([log, log.assign(id="bob")])
+    log["t"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(log.t * 864, unit="s")
+    return sk.summarize_behavior(log.eval("d = d * 864"), **BOUTS)
+
+
+def test_the_frame_has_every_window_lived(daily):
+    lifespans = pd.DataFrame(
+        {"id": ["cy", "bob", "ann"], "lifespan": [2, 3.5, 3.5], "dead": [1, 0, 1]}
+    ).assign(sex=["f", "m", "f"])
+    frame = daily.to_frame(lifespans, "a", event="dead")
+    expected = {
+        "subject": ["ann"] * 4 + ["bob"] * 3 + ["cy"] * 2,
+        "window": [1, 2, 3, 4, 1, 2, 3, 1, 2],
+        "a": np.log([3 / 7, np.nan, 1.5, np.nan, 3 / 7, np.nan, 1.5, np.nan, np.nan]),
+        "duration": [4] * 4 + [3] * 3 + [2] * 2,
+        "event": [1] * 4 + [0] * 3 + [1] * 2,
+        "sex": list("ffffmmmff"),
+    }
+    pd.testing.assert_frame_equal(frame.drop(columns="a_var"), pd.DataFrame(expected))
+    assert frame.a_var[0] == daily.fractions.logit_var[0]
+    assert frame.a_var.isna().equals(frame.a.isna())
+    assert daily.to_frame(lifespans, keep_last=True).a.notna()[3]
+    assert daily.to_frame(markers="a_to_b").window.tolist() == [1, 3, 4] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "unit"),
+    [
+        (pd.Timedelta("110h"), None),
+        (pd.Timestamp("2024-01-05 03:00"), None),
+        ("2024-01-05", None),
+        ("5", None),
+        (120, "h"),
+    ],
+)
+def test_lifespans_come_in_any_form(daily, value, unit):
+    frame = daily.to_frame(pd.Series(value, ["ann", "bob"]), unit=unit)
+    assert frame.duration.unique().tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("lifespans", "message"),
+    [
+        (pd.Series({"ann": 5}), "lacks labels of the log.*'bob'"),
+        (pd.Series([5, 5, 6], ["ann", "bob", "bob"]), "repeats.*'bob'"),
+        (pd.Series({"ann": 5, "bob": 3}), "'bob'.*truncate=True"),
+        (pd.Series({"ann": 5, "bob": -1}), "window 1.*'bob'"),
+        (pd.Series({"ann": 5, "bob": None}), "missing.*'bob'"),
+        (pd.Series({"ann": 5e5, "bob": 4e5}), "give unit="),
+        (pd.DataFrame({"id": ["ann", "bob"], "lifespan": 5, "event": 0}), "event="),
+    ],
+)
+def test_lifespans_that_do_not_fit_are_refused(daily, lifespans, message):
+    with pytest.raises((sk.DataError, sk.SizeError), match=message):
+        daily.to_frame(lifespans)
+
+
+def test_days_are_not_taken_for_weeks():
+    weekly = summarize(bouts((0, 10, "a")), window="7D", unit="D")
+    with pytest.raises(sk.DataError, match="unit="):
+        weekly.to_frame(pd.Series({"ann": 15}))
+    assert len(weekly.to_frame(pd.Series({"ann": 15}), unit="D")) == 3
+
+
+def test_the_screen_equals_an_enumeration_of_the_risk_sets():
+    shares = np.random.default_rng(3).uniform(0.1, 0.9, (6, 5))
+    lifespan, died = np.array([3, 3, 4, 5, 5, 5]), np.array([1, 1, 0, 1, 0, 0])
+    shares[:3, 3:] = shares[4, 1] = np.nan
+    lifespans = pd.DataFrame({"id": range(6), "lifespan": lifespan, "died": died})
+    table = days_with(shares).screen(lifespans, ["a", "b"], event="died", history=2)
+
+    def ranks(age):
+        recent = pd.DataFrame(shares)[lifespan >= age].iloc[:, age - 3 : age - 1]
+        rank = recent.mean(axis=1).rank()
+        return (rank - rank.mean()) / (len(rank) - 1)
+
+    early, late = ranks(3), ranks(5)
+    score = early[0] + early[1] + late[3]
+    null = [a + b + c for a, b, c in product(early, early, late) if a != b]
+    assert table.z["a"] == pytest.approx(score / np.std(null), rel=1e-6)
+    assert table.z["b"] == pytest.approx(-table.z["a"])
+    assert table.concordance["a"] == pytest.approx(0.5 + score / 3)
+    exact = np.mean(np.abs(null) >= abs(score) - 1e-9)
+    assert table.pvalue["a"] == pytest.approx(exact, abs=0.015)
+    # A marker and its mirror image are one test, and cost no adjustment.
+    assert table.adjusted.tolist() == table.pvalue.tolist()
+
+
+def test_neither_a_trend_with_age_nor_the_last_window_passes_for_an_association():
+    rng = np.random.default_rng(0)
+    lifespan, ages = rng.integers(2, 40, 200), np.arange(1, 41)
+    shares = 0.1 + ages / 60 + rng.uniform(0, 0.05, (200, 40))
+    shares[ages == lifespan[:, None]] = 0.99
+    shares[ages > lifespan[:, None]] = np.nan
+    table = days_with(shares).screen(pd.Series(lifespan), draws=999)
+    assert table.adjusted.min() > 0.05
+
+
+def test_the_screen_finds_the_planted_behavior_and_its_sign(flies):
+    _, daily, lifespans = flies
+    table = daily.screen(lifespans, event="died")
+    assert table.index[0].endswith("eating")
+    assert table.z["eating"] < 0
+    assert table.adjusted["eating"] < 0.05
+    assert table.adjusted.is_monotonic_increasing
+    assert (table.pvalue <= table.adjusted).all()
+    assert np.isfinite(table).all(axis=None)
+
+
+def test_a_screen_needs_deaths_and_known_markers(daily):
+    lifespans = pd.DataFrame({"id": ["ann", "bob"], "lifespan": 5, "died": 0})
+    with pytest.raises(sk.DataError, match="No subject died"):
+        daily.screen(lifespans, event="died")
+    with pytest.raises(ValueError, match="Did you mean 'a_to_b'"):
+        daily.screen(lifespans, ["a to b"])
+    with pytest.raises(TypeError, match="histry"):
+        daily.screen(lifespans, histry=3)

@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pytest
+from behavior.logs import FLIES, assert_same
+
+import sm_killed as sk
+from sm_killed.datasets import simulate_behavior_log
+from sm_killed.datasets.behavior_logs import RATES
+
+
+def test_frames_bouts_and_streams_describe_the_same_flies():
+    log, lifespans = simulate_behavior_log(9, days=1, rng=0)
+    frames, again = simulate_behavior_log(
+        9, days=1, layout="frames", stream=True, rng=0
+    )
+    pd.testing.assert_frame_equal(lifespans, again)
+    frames = list(frames)
+    daily = sk.summarize_behavior(frames, **FLIES | {"duration": None})
+    assert_same(daily, sk.summarize_behavior(log, **FLIES))
+    np.testing.assert_allclose(daily.subjects.frame, 0.2)
+    # One camera watches the nine cages in turn, and never rests.
+    times = pd.concat(frames).time
+    assert times.is_unique
+    assert len(times) == 5 * 86_400
+
+
+def test_the_summaries_recover_the_rates_and_the_cycle(flies):
+    log, _, _ = flies
+    young = log[log.time < "2010-01-06"]
+    totals = sk.summarize_behavior(young, **FLIES).rates.query("source == 'moving'")
+    totals = totals.groupby("target")[["count", "exposure"]].sum()
+    rates = 60 * totals["count"] / totals.exposure
+    assert rates["resting"] == pytest.approx(RATES[1, 0], rel=0.05)
+    assert rates["walking"] == 0
+    resting = sk.daily_cycle(young, **FLIES).budget.resting
+    assert resting[0] > resting[12] + 0.15
+
+
+def test_without_association_lifespans_are_gompertz():
+    _, lifespans = simulate_behavior_log(4000, association=0, stream=True, rng=0)
+    survival = np.exp(-np.cumsum(0.0013 * np.exp(0.022 * np.arange(1, 400))))
+    assert lifespans.lifespan.mean() == pytest.approx(1 + survival.sum(), rel=0.02)
+
+
+def test_a_table_beyond_memory_is_refused():
+    with pytest.raises(sk.SizeError, match="stream=True"):
+        simulate_behavior_log(1000, layout="frames")

@@ -1,0 +1,104 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import numpy as np
+import pytest
+
+from sm_killed import parallel
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
+
+
+def test_threads_run_at_once_keep_the_order_and_do_not_nest(two_threads):
+    meeting = threading.Barrier(2, timeout=30)
+
+    def work(block):
+        meeting.wait()
+        return block, parallel.thread_count()
+
+    assert parallel.run_threads(work, range(4)) == [(i, 1) for i in range(4)]
+    assert parallel.thread_count() == 2
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="numpy 1 keeps settings by thread")
+def test_threads_keep_the_callers_numpy_settings(two_threads):
+    with np.errstate(divide="ignore"):
+        assert parallel.run_threads(np.log, [0.0, 1.0]) == [-np.inf, 0]
+
+
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
+def test_seeded_tasks_agree_on_every_backend(backend, two_threads):
+    def draw(seed):
+        return np.random.default_rng(seed).normal(), parallel.thread_count()
+
+    seeds = parallel.seeds(0, 6)
+    with joblib.parallel_config(backend, n_jobs=2):
+        values, threads = zip(*parallel.run_tasks(draw, iter(seeds)), strict=True)
+    assert list(values) == [np.random.default_rng(seed).normal() for seed in seeds]
+    assert len(set(values)) == 6
+    assert set(threads) == {2 if backend == "sequential" else 1}
+
+
+def test_a_backend_that_cannot_stream_still_works():
+    class Batch(joblib.parallel.ThreadingBackend):
+        supports_retrieve_callback = supports_return_generator = False
+
+    with joblib.parallel_config(Batch(), n_jobs=2):
+        assert parallel.run_tasks(abs, [-1, -2, 3]) == [1, 2, 3]
+
+
+def test_a_tasks_error_reaches_the_caller():
+    with joblib.parallel_config("threading"), pytest.raises(ZeroDivisionError):
+        parallel.run_tasks(lambda x: 1 / x, [1, 0, 2], n_jobs=2)
+
+
+def test_progress_shows_on_request_and_is_silent_off_a_terminal(capsys):
+    parallel.run_tasks(abs, [1, 2], description="Counting")
+    assert not capsys.readouterr().err
+    parallel.run_tasks(abs, [1, 2], progress=True, description="Counting")
+    assert "Counting" in capsys.readouterr().err
+
+
+LONG_JOB = """
+import os, signal, time
+from sm_killed import parallel
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def work(item):
+    if item == 3:
+        os.write(1, b"working\\n")
+    time.sleep(0.05)
+parallel.{call}
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "run_threads(work, range(5000))",
+        "run_tasks(work, range(5000))",
+        "run_tasks(work, range(5000), n_jobs=2)",
+    ],
+)
+def test_ctrl_c_stops_long_work_within_two_seconds(call):
+    command = [sys.executable, "-c", LONG_JOB.format(call=call)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    env = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    with subprocess.Popen(command, env=env, **pipes) as job:
+        try:
+            assert job.stdout.readline() == b"working\n"
+            start = time.monotonic()
+            job.send_signal(signal.SIGINT)
+            # The pipes close only when the workers have gone too.
+            _, errors = job.communicate(timeout=20)
+            assert time.monotonic() - start < 2
+        finally:
+            job.kill()
+    assert b"KeyboardInterrupt" in errors
