@@ -12,7 +12,7 @@ from ..parallel import compiled
 from ..tables import Floats
 from .cycle import DailyCycle, daily_cycle
 
-MAX_SUPPORT = 10_000_000
+MAX_SUPPORT = 5_000_000
 TAIL = 1e-15
 
 
@@ -102,8 +102,11 @@ def _of_distributions(true: Any, working: Any) -> tuple[float, float]:
         raise ValueError("Each distribution needs one valid value of each parameter.")
     if _is_discrete(true) != _is_discrete(working):
         raise ValueError("The distributions must be both discrete or both continuous.")
-    divergence = _sum(true, working) if _is_discrete(true) else _integral(true, working)
-    return max(float(divergence), 0.0), float(true.entropy())
+    if _is_discrete(true):
+        divergence, entropy = _sums(true, working)
+    else:
+        divergence, entropy = _integral(true, working), true.entropy()
+    return max(float(divergence), 0.0), float(entropy)
 
 
 def _is_discrete(law: Any) -> bool:
@@ -115,19 +118,24 @@ def _quantiles(law: Any) -> tuple[Any, Any]:
     return (law.ppf, law.isf) if hasattr(law, "ppf") else (law.icdf, law.iccdf)
 
 
-def _sum(true: Any, working: Any) -> float:
+def _sums(true: Any, working: Any) -> tuple[float, float]:
+    """Return the divergence and the entropy, which scipy cuts short for wide laws."""
     values = getattr(getattr(true, "dist", true), "xk", None)
     if values is not None:
         values = values - values[0] + true.support()[0]
     else:
-        low, high = (quantile(100 * TAIL) for quantile in _quantiles(true))
-        if not high - low <= MAX_SUPPORT:
+        # Double the range: scipy's quantiles of a heavy tail can exhaust memory.
+        center = true.median()
+        reaches = 2.0 ** np.arange(6, np.log2(MAX_SUPPORT))
+        edges = true.pmf(center + np.outer([-1, 1], reaches)).max(axis=0)
+        if not len(enough := reaches[edges * reaches < TAIL]):
             raise SizeError(
                 f"The true law spreads over more than {MAX_SUPPORT:,} values."
             )
-        values = np.arange(low, high + 1)
+        values = center + np.arange(-enough[0], enough[0] + 1)
     values = values[true.pmf(values) > 0]
-    return true.pmf(values) @ (true.logpmf(values) - working.logpmf(values))
+    own, other = true.logpmf(values), working.logpmf(values)
+    return np.exp(own) @ (own - other), -np.exp(own) @ own
 
 
 def _integral(true: Any, working: Any) -> float:

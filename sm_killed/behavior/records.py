@@ -193,18 +193,13 @@ def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
     codes, states = _read_states(tables.column(frame, layout.state), who, layout)
     lengths = _read_lengths(frame, who, times, clock, layout)
 
-    order = np.argsort(owners, kind="stable")
-    starts, stops = heads[order], np.append(heads[1:], len(frame))[order]
-    bounds = np.searchsorted(owners[order], np.arange(len(subjects) + 1))
-    columns = [read_only(column) for column in (times.values, codes, lengths)]
+    grouped, ranges = _group([times.values, codes, lengths], heads, owners)
 
-    def gather(runs: slice) -> Block:
-        records = Records(*(_rows(c, starts[runs], stops[runs]) for c in columns))
-        return Block(records.sorted(), compress)
+    def block(rows: slice) -> Block:
+        return Block(Records(*(column[rows] for column in grouped)).sorted(), compress)
 
-    each = list(map(slice, bounds[:-1], bounds[1:]))
-    is_large = len(frame) > 20_000 * len(each)
-    blocks = run_threads(gather, each) if is_large else list(map(gather, each))
+    is_large = len(frame) > 20_000 * len(ranges)
+    blocks = run_threads(block, ranges) if is_large else list(map(block, ranges))
 
     births = None
     if layout.birth is not None:
@@ -327,24 +322,32 @@ def read_only(values: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def _rows(values: NDArray[Any], starts: Integers, stops: Integers) -> NDArray[Any]:
-    """Return the given runs of rows, one after another."""
-    if len(starts) == 1 or not len(values):
-        return values[starts[0] : stops[0]]
-    result = np.empty((stops - starts).sum(), values.dtype)
-    # As bytes, one compiled kernel serves every type.
-    source = values.view(np.uint8)
-    size = values.itemsize
-    _copy_runs(source, starts * size, stops * size, result.view(np.uint8))
-    return result
+def _group(
+    columns: list[NDArray[Any]], heads: Integers, owners: Integers
+) -> tuple[list[NDArray[Any]], list[slice]]:
+    """Bring each owner's runs of rows together; return the columns and its range."""
+    edges = np.append(heads, len(columns[0]))
+    if len(heads) == owners.max() + 1:
+        return columns, [slice(edges[i], edges[i + 1]) for i in np.argsort(owners)]
+    bounds = np.append(0, np.bincount(owners, np.diff(edges)).cumsum()).astype(np.int64)
+
+    def regroup(column: NDArray[Any]) -> NDArray[Any]:
+        result, bits = np.empty(len(column), column.dtype), f"i{column.itemsize}"
+        if len(column):
+            source = read_only(column).view(bits)
+            _scatter(source, edges, owners, bounds.copy(), result.view(bits))
+        return result
+
+    return run_threads(regroup, columns), list(map(slice, bounds[:-1], bounds[1:]))
 
 
 @compiled
-def _copy_runs(source: Any, starts: Integers, stops: Integers, target: Any) -> None:
-    filled = 0
-    for run in range(len(starts)):
-        part = source[starts[run] : stops[run]]
-        place = target[filled : filled + len(part)]
-        for i in range(len(part)):
-            place[i] = part[i]
-        filled += len(part)
+def _scatter(
+    source: Any, edges: Integers, owners: Integers, filled: Integers, target: Any
+) -> None:
+    for run, owner in enumerate(owners):
+        first, place = np.uint64(edges[run]), np.uint64(filled[owner])
+        size = edges[run + 1] - edges[run]
+        for i in range(np.uint64(size)):
+            target[place + i] = source[first + i]
+        filled[owner] += size

@@ -81,6 +81,13 @@ def test_divergences_equal_closed_forms(true, working, divergence):
     assert sk.insufficiency(true, working).divergence == pytest.approx(divergence)
 
 
+def test_a_wide_discrete_law_has_its_full_entropy():
+    entropy = sk.insufficiency(stats.poisson(1e6), stats.poisson(1e6)).entropy
+    assert entropy == pytest.approx(stats.norm(scale=1e3).entropy())
+    with pytest.raises(sk.SizeError, match="spreads over"):
+        sk.insufficiency(stats.zipf(1.5), stats.zipf(2))
+
+
 def test_the_ratio_needs_a_positive_entropy_and_one_kind_of_law():
     with pytest.warns(UserWarning, match="means nothing"):
         result = sk.insufficiency(stats.norm(0, 0.1), stats.norm(0.1, 0.1))
