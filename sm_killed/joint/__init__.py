@@ -1,6 +1,8 @@
 """Killed state-space models: markers and survival driven by one hidden process."""
 
 from .continuous import JointModel
+from .diagnostics.process import ProcessTest
+from .diagnostics.validation import cross_validate
 from .model import KilledStateSpace
 from .results import KilledResults
 from .structure import Parameter, Structure
@@ -15,5 +17,7 @@ __all__ = [
     "KilledResults",
     "KilledStateSpace",
     "Parameter",
+    "ProcessTest",
     "Structure",
+    "cross_validate",
 ]

@@ -1,0 +1,90 @@
+"""Averages over the subjects at risk at a landmark, weighted against censoring."""
+
+import numpy as np
+
+from ...tables import Floats
+from ..outcomes import Outcomes
+from .process import end_after, share_alive
+
+
+class Window:
+    """What became of those at risk at `at`, up to `end`.
+
+    A subject whose fate is known stands in for the censored ones, by the inverse of the
+    Kaplan-Meier chance of being followed that long. A subject censored at a time
+    survived that time, so it was followed through any event tied with it. An event
+    whose interval spans `end` gives two entries, one on each side.
+
+    Attributes
+    ----------
+    subject : ndarray
+        The position of each entry among the outcomes given.
+    weight : ndarray
+        They sum to 1, and are 0 for those censored before `end`.
+    time, cause : ndarray
+        The time of an event by `end` and its cause; otherwise the cause is -1.
+    followed : float
+        The chance of not being censored before `end`.
+    """
+
+    def __init__(self, known: Outcomes, at: float, end: float) -> None:
+        alive = share_alive(known, at)
+        later = np.where(alive > 0, share_alive(known, end), 0.0)
+        mass = np.append(alive - later, later)
+        within = np.maximum(known.lower, at) + np.minimum(known.duration, end)
+        time = np.append(within / 2, np.full(len(alive), end))
+        cause = np.append(known.cause, np.full(len(alive), -1))
+        kept = np.flatnonzero(mass > 0)
+        self.subject, self._mass = kept % len(alive), mass[kept]
+        self.time, self.cause = time[kept], cause[kept]
+        self._lost = (self.cause < 0) & (self.time < end)
+
+        times, self._position = np.unique(self.time, return_inverse=True)
+        self._size = len(times)
+        lost = self._sum(self._mass * self._lost)
+        self._exposed = np.maximum(self._after(self._mass) + lost, 1e-300)
+        self._rate = lost / self._exposed
+        followed = np.append(1.0, np.cumprod(1 - self._rate))
+        self.followed = float(followed[-1])
+        weight = self._mass * ~self._lost / followed[self._position]
+        self.weight = weight / max(weight.sum(), 1e-300)
+
+    @property
+    def at_risk(self) -> int:
+        """The number of subjects at risk at the landmark."""
+        return round(self._mass.sum())
+
+    def mean(self, values: Floats) -> tuple[float, float]:
+        """Return the weighted mean of one value an entry, and its standard error."""
+        mean = float(self.weight @ values)
+        return mean, self.error(values - mean)
+
+    def error(self, influence: Floats) -> float:
+        """Return the standard error of the weighted mean of centered values.
+
+        It allows for the weights' own estimation, which makes it smaller.
+        """
+        terms = self.weight * influence
+        share = self._after(terms) / self._exposed
+        expected = np.append(0.0, np.cumsum(share * self._rate))
+        position, lost = self._position, self._lost
+        terms = terms + self._mass * (
+            lost * share[position] - expected[position + lost]
+        )
+        return float(np.linalg.norm(np.bincount(self.subject, terms)))
+
+    def _sum(self, values: Floats) -> Floats:
+        return np.bincount(self._position, values, self._size)
+
+    def _after(self, values: Floats) -> Floats:
+        """Return, for each distinct time, the sum over the entries that end later."""
+        return np.append(np.cumsum(self._sum(values)[:0:-1])[::-1], 0.0)
+
+
+def last_followed(known: Outcomes, at: float, least: float = 0.25) -> float:
+    """Return the last end at which `least` of those at risk would still be followed."""
+    alive = share_alive(known, at) > 0
+    ends, lost = end_after(known, at)[alive], known.cause[alive] < 0
+    order = np.lexsort([lost, ends])
+    followed = np.cumprod(1 - lost[order] / np.arange(len(order), 0, -1))
+    return float(ends[order][min(np.sum(followed >= least), len(order) - 1)])

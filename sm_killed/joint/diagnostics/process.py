@@ -1,0 +1,193 @@
+"""A statistic that runs over time, judged against paths drawn under the null."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ... import storage, tables
+from ...exceptions import SizeError
+from ...tables import Floats
+from ..outcomes import Outcomes, check_steps
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_DRAWS, MAX_TIMES = 100_000, 500
+_TIMES = 16
+
+
+@dataclass(repr=False, eq=False)
+class ProcessTest:
+    """A supremum test, from `test_fit` or `test_association`.
+
+    Attributes
+    ----------
+    name, quantity : str
+        What is tested, and what the path shows.
+    path : Series
+        The statistic by time; with several associations, by (association, time).
+    null : DataFrame
+        The paths drawn under the null, one a column.
+    table : DataFrame
+        The numbers behind the path, in the data's units.
+    alpha : float
+        The chance that a null path leaves the band.
+    standardized : bool
+        Whether the path is in standard deviations of the null, so the band is level.
+    """
+
+    name: str
+    quantity: str
+    path: pd.Series
+    null: pd.DataFrame
+    table: pd.DataFrame
+    alpha: float
+    standardized: bool
+
+    @property
+    def statistic(self) -> float:
+        """The largest absolute value of the path."""
+        return float(self.path.abs().max())
+
+    @property
+    def pvalue(self) -> float:
+        """The share of paths, the observed one included, that reach as far."""
+        reached = np.sum(self._suprema >= self.statistic * (1 - 1e-12))
+        return float((1 + reached) / (1 + len(self._suprema)))
+
+    @property
+    def band(self) -> pd.DataFrame:
+        """The ``lower`` and ``upper`` edges of the simultaneous band.
+
+        A standardized path leaves it just when `pvalue` is at most `alpha`. Otherwise
+        it is the envelope of the null paths that are not rejected (Algorithm 12).
+        """
+        suprema = self._suprema
+        critical = np.sort(suprema)[-int(self.alpha * (len(suprema) + 1))]
+        edges: Any = -critical, critical
+        if not self.standardized:
+            kept = self.null.loc[:, suprema <= critical]
+            edges = kept.min(axis=1), kept.max(axis=1)
+        return pd.DataFrame({"lower": edges[0], "upper": edges[1]}, self.path.index)
+
+    def plot(self, ax: "Axes | None" = None, *, paths: int = 10) -> "Figure":
+        """Plot the path, the band and some null paths, as in figures 7.3 to 7.5."""
+        from ...plots import joint
+
+        title = f"{self.name}: p = {self.pvalue:.3g}"
+        shown = self.null.iloc[:, :paths]
+        return joint.process(
+            self.path, shown, self.band, 1 - self.alpha, self.quantity, title, ax
+        )
+
+    def __repr__(self) -> str:
+        peak = self.path.abs().argmax()
+        *signal, time = self.path.index.to_frame().iloc[peak]
+        where = f"{self.path.index.names[-1]} {time:.4g}"
+        return (
+            f"{self.name}: p = {self.pvalue:.3g} from {self.null.shape[1]:,} null paths\n"
+            f"Farthest from zero: {self.path.iloc[peak]:.2f} at "
+            + " in ".join([where, *signal])
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = {
+            "path": self.path.to_numpy(),
+            "null": self.null.to_numpy(),
+            "table": storage.pack(self.table),
+            "levels": storage.pack(self.path.index.to_frame(False, self._levels)),
+            "names": list(self.path.index.names),
+        }
+        return storage.reduce(type(self), vars(self) | plain)
+
+    @classmethod
+    def _from_plain(cls, state: dict[str, Any]) -> "ProcessTest":
+        levels = storage.unpack(state.pop("levels"))
+        index = levels.set_index(list(levels)).index.set_names(state.pop("names"))
+        frames = {
+            "path": pd.Series(state["path"], index),
+            "null": pd.DataFrame(state["null"], index),
+            "table": storage.unpack(state["table"]).set_axis(index),
+        }
+        return cls(**state | frames)
+
+    @property
+    def _levels(self) -> list[int]:
+        return list(range(self.path.index.nlevels))
+
+    @property
+    def _suprema(self) -> Floats:
+        return np.abs(self.null.to_numpy()).max(axis=0)
+
+
+def check_draws(draws: int, alpha: float) -> None:
+    """Refuse a number of null paths that cannot give a band, or is past the limit."""
+    if not 0 < alpha < 1:
+        raise ValueError("alpha= must lie between 0 and 1.")
+    if draws > MAX_DRAWS:
+        raise SizeError(f"draws= is limited to {MAX_DRAWS:,} null paths.")
+    if draws != int(draws) or alpha * (draws + 1) < 1:
+        raise ValueError(
+            f"draws= is a number of null paths, at least {np.ceil(1 / alpha):.0f} for "
+            f"alpha={alpha:g}."
+        )
+
+
+def read_times(times: Any, keyword: str, discrete: bool) -> Floats:
+    """Return a user's times, sorted and distinct."""
+    if times is None or not np.size(times):
+        raise TypeError(f"Give {keyword}=, a time or a list of times.")
+    if isinstance(times, pd.Series | dict):
+        raise TypeError(
+            f"{keyword}= is a time or a list of times here, the same for all subjects."
+        )
+    if np.size(times) > MAX_TIMES:
+        raise SizeError(f"{keyword}= is limited to {MAX_TIMES} times.")
+    series = pd.Series(np.atleast_1d(times), name=keyword)
+    values = tables.numbers(series, nonnegative=True)
+    if discrete:
+        check_steps(series, values, None)
+    return np.unique(values)
+
+
+def time_index(times: Floats, name: Any, discrete: bool) -> pd.Index:
+    """Return times as labels: whole steps are integers."""
+    return pd.Index(times.astype(np.int64) if discrete else times, name=name)
+
+
+def choose_times(
+    known: Outcomes, discrete: bool, share: float = 1.0, count: int = _TIMES
+) -> Floats:
+    """Spread times over the ages at which those at risk have enough events to come.
+
+    That is five events, and 2 % of the most at any age. `share` scales a simulated
+    pool down to the cohort that it stands for.
+    """
+    times = np.linspace(known.entry.min(), known.duration.max(), 1000, endpoint=False)
+    times = np.unique(np.floor(times)) if discrete else times
+    died = known.cause >= 0
+    entered, gone = (
+        np.searchsorted(np.sort(values[died]), times, "right")
+        for values in (known.entry, known.duration)
+    )
+    events = share * (entered - gone)
+    usable = times[events >= max(min(5, events.max() / 2), 0.02 * events.max())]
+    return np.unique(usable[np.linspace(0, len(usable) - 1, count).round().astype(int)])
+
+
+def share_alive(known: Outcomes, times: Any) -> Floats:
+    """Return who is at risk at some times, which broadcast against the subjects.
+
+    An event within an interval is spread evenly over it, which gives fractions.
+    """
+    left, width = known.duration - times, known.duration - known.lower
+    share = np.where(left < width, left / np.where(width > 0, width, 1), 1)
+    return share * ((left > 0) & (known.entry <= times))
+
+
+def end_after(known: Outcomes, times: Any) -> Floats:
+    """Return the mean time of each subject's end, given that it comes after `times`."""
+    return (np.clip(times, known.lower, known.duration) + known.duration) / 2
