@@ -7,8 +7,9 @@ on the number of threads or workers, so neither do the results.
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ Result = TypeVar("Result")
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 _local = threading.local()
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []  # an entry a caller; the first can undo the limit
 
 
 def compiled(function: Any = None, **options: Any) -> Any:
@@ -49,6 +52,23 @@ def thread_count() -> int:
     return int(os.environ.get("NUMBA_NUM_THREADS", 0)) or _cores()
 
 
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread, for as long as any caller is inside.
+
+    Its idle threads spin on the cores that kernels need, and their number changes the
+    last digits of its results.
+    """
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
 def run_threads(
     function: Callable[[Item], Result], blocks: Sequence[Item]
 ) -> list[Result]:
@@ -59,7 +79,8 @@ def run_threads(
     # Each block runs in the caller's context, which holds numpy's error settings.
     context = copy_context()
     pool = _pool(os.getpid(), threads)
-    return list(pool.map(lambda block: context.copy().run(function, block), blocks))
+    with serial_blas():
+        return list(pool.map(lambda block: context.copy().run(function, block), blocks))
 
 
 def run_tasks(
@@ -84,7 +105,7 @@ def run_tasks(
 
     total = len(items) if isinstance(items, Sized) else None
     if joblib.effective_n_jobs(n_jobs) == 1:
-        results: Iterable[Result] = map(function, items)
+        results: Iterable[Result] = map(serial_blas()(function), items)
     else:
         backend, _ = joblib.parallel.get_active_backend()
         form = "generator" if backend.supports_return_generator else "list"
@@ -106,9 +127,18 @@ def _serially(function: Callable[[Item], Result], item: Item) -> Result:
     before = getattr(_local, "serial", False)
     _local.serial = True
     try:
-        return function(item)
+        with serial_blas():
+            return function(item)
     finally:
         _local.serial = before
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (loads scipy's own BLAS, so that it is found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

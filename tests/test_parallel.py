@@ -8,6 +8,7 @@ import time
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sm_killed import parallel
 
@@ -28,7 +29,6 @@ def test_threads_run_at_once_keep_the_order_and_do_not_nest(two_threads):
     assert parallel.thread_count() == 2
 
 
-@pytest.mark.skipif(np.__version__ < "2", reason="numpy 1 keeps settings by thread")
 def test_threads_keep_the_callers_numpy_settings(two_threads):
     with np.errstate(divide="ignore"):
         assert parallel.run_threads(np.log, [0.0, 1.0]) == [-np.inf, 0]
@@ -45,6 +45,21 @@ def test_seeded_tasks_agree_on_every_backend(backend, two_threads):
     assert list(values) == [np.random.default_rng(seed).normal() for seed in seeds]
     assert len(set(values)) == 6
     assert set(threads) == {2 if backend == "sequential" else 1}
+
+
+def test_blas_has_one_thread_in_tasks_and_blocks_and_gets_the_rest_back(two_threads):
+    def blas(_=None):
+        ours = [p for p in threadpool_info() if "scipy" in p["filepath"]]
+        return {p["num_threads"] for p in ours if p["user_api"] == "blas"}
+
+    parallel.run_tasks(abs, [1])
+    with threadpool_limits(2, "blas"), joblib.parallel_config("threading"):
+        before = blas()
+        inside = parallel.run_threads(blas, range(4))
+        for n_jobs in (1, 2):
+            inside += parallel.run_tasks(blas, range(4), n_jobs=n_jobs)
+        assert all(counts <= {1} for counts in inside)
+        assert blas() == before
 
 
 def test_a_backend_that_cannot_stream_still_works():

@@ -136,7 +136,8 @@ def test_run_starts_miss_no_change(dtype):
     column = cells(values, dtype)[::2]
     starts = tables.run_starts(column)
     rebuilt = column.iloc[starts].repeat(np.diff(starts, append=len(column)))
-    assert rebuilt.array.equals(column.array)
+    assert list(map(str, rebuilt.dropna())) == list(map(str, column.dropna()))
+    assert rebuilt.isna().tolist() == column.isna().tolist()
     assert len(starts) < len(column)
 
 

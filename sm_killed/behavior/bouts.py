@@ -119,7 +119,8 @@ class _Subject:
                 "overlapping bouts",
                 times[overlaps.argmax() + 1],
                 "A subject has one state at a time. Check for repeated rows, the "
-                "unit of the durations, and a clock that restarts or is set back.",
+                "unit of the durations, times saved with too few digits, and a clock "
+                "that restarts or is set back.",
             )
         joined = np.append(False, pauses <= max(slack, (max_gap or 0) + self.rounding))
         reported = slack - self.rounding if max_gap is None else max_gap

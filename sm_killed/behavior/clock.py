@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta, timezone
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,9 +80,13 @@ class Clock:
                 )
             if isinstance(value, str) and not re.search("[a-zA-Z:]", value):
                 raise ValueError(f"{keyword}={value!r} has no unit, as '1D' has.")
+            if isinstance(value, str) and value.isalpha():
+                value = f"1{value}"
             value = pd.Timedelta(value) / pd.Timedelta(seconds=1) / self.seconds
-        if not value >= 0:
-            raise ValueError(f"{keyword} must be a length of time, not {value!r}.")
+        if not isinstance(value, Real) or not float(value) >= 0:
+            raise ValueError(
+                f"{keyword} must be a number or a span such as '1D', not {value!r}."
+            )
         return float(value)
 
     def stamps(self, values: ArrayLike) -> pd.Index:

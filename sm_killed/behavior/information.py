@@ -94,8 +94,8 @@ def insufficiency(
 
 
 def _of_distributions(true: Any, working: Any) -> tuple[float, float]:
-    if not all(hasattr(law, "entropy") for law in (true, working)):
-        raise TypeError("Give two scipy distributions, the true and the working one.")
+    if not all(hasattr(law, "support") for law in (true, working)):
+        raise TypeError("Give two univariate scipy distributions: true, then working.")
     if np.shape([true.median(), working.median()]) != (2,) or np.isnan(
         true.median() + working.median()
     ):
@@ -159,8 +159,15 @@ def _integral(true: Any, working: Any) -> float:
             quad(log_ratio, a, b, (quantile,), epsabs=1e-12, full_output=True)[0]
             for b, a in pairwise(edges)
         ]
+        if not np.isfinite(parts).all():
+            warnings.warn(
+                "scipy gives the working law no density where the true one has some, "
+                "so the divergence is infinite. It may only have underflowed.",
+                stacklevel=4,
+            )
+            return np.inf
         # What lies beyond is a geometric series, which may diverge.
-        if not np.isfinite(parts).all() or parts[-1] >= max(0.999 * parts[-2], 1e-9):
+        if parts[-1] >= max(0.999 * parts[-2], 1e-9):
             return np.inf
         total += sum(parts)
         if parts[-1] > 1e-9:

@@ -58,14 +58,14 @@ def read_lifespans(
     died = np.ones(len(frame), dtype=bool)
     if event is not None:
         died = tables.indicator(tables.column(frame, event), subjects)
-    if not windows.sum() <= MAX_ROWS or np.median(windows) > max(
-        1000, 100 * counts.cells.window.max()
-    ):
+    last = counts.cells.window.max()
+    is_assumed = unit is None and column.dtype.kind not in "mM"
+    is_suspect = is_assumed and np.median(windows) > max(1000, 100 * last)
+    if is_suspect or windows.clip(0).sum() > MAX_ROWS:
         raise SizeError(
-            f"The lifespans come to {windows.sum():,.0f} windows, and the log ends in "
-            f"window {counts.cells.window.max():,}. The limit is {MAX_ROWS:,}, and a "
-            f"median of 100 times the log's length. Is {duration!r} in windows? If "
-            "not, give unit=."
+            f"The lifespans come to {windows.sum():,.0f} windows (the limit is "
+            f"{MAX_ROWS:,}), and the log ends in window {last:,}. Is {duration!r} in "
+            "windows? To confirm or correct that, give unit='window', 'D' or another."
         )
     reached = np.ceil(windows - 1e-9).astype(np.int64)
     whole = np.where(died, reached, np.floor(windows + 1e-9)).astype(np.int64)

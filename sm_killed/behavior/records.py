@@ -188,6 +188,11 @@ def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
     who = tables.column(frame, layout.subject)
     heads = tables.run_starts(who)
     owners, subjects = _labels(who.iloc[heads], None)
+    if len(subjects) == len(frame) > 10_000 and not compress:
+        raise SizeError(
+            f"Each of the {len(frame):,} rows has a subject of its own. Is "
+            f"{layout.subject!r} a row number, and not the animal?"
+        )
     times = read_times(tables.column(frame, layout.time), who, layout.timezone)
     clock = Clock(times.kind, times.zones, layout.unit)
     codes, states = _read_states(tables.column(frame, layout.state), who, layout)

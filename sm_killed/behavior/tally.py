@@ -14,12 +14,11 @@ import numpy as np
 from ..exceptions import DataError, SizeError
 from ..parallel import run_threads
 from ..tables import Floats, Integers
-from . import variances
 from .bouts import Bouts, Observed
 from .clock import HOUR, Clock
 from .segments import Segments, count, split
+from .variances import MAX_ENTRIES, estimate
 
-MAX_ENTRIES = 50_000_000  # cells times pairs of states
 MAX_CELLS = 5_000_000
 BATCH = 100_000  # about the segments, or entries / 4, that one task holds
 
@@ -78,14 +77,14 @@ def _batches(bouts: Bouts, plan: Plan, states: int) -> list[tuple[Any, ...]]:
     cells = last - first
     cells[1:] += (first[1:] != last[:-1]) | (bouts.subject[1:] != bouts.subject[:-1])
     total = cells.sum() + 1
-    pieces = bouts.length.sum() / plan.tick
+    # Splitting at the clock costs a tenth of a cell; far windows lose precision.
+    ticks = bouts.length.sum() / plan.tick
     most = min(MAX_CELLS, MAX_ENTRIES // states**2)
-    if total > most or pieces > MAX_ENTRIES or last.max() > 2**40:
+    if (size := max(total, last.max() / 1e5, ticks / 10)) > most:
         raise SizeError(
-            f"The log spans {max(total, last.max()):,.0f} "
-            f"{'hours' if plan.hourly else 'windows'}, and the limit for {states} "
-            f"states is {most:,}. Is window={plan.window:g} in the units of the "
-            "log's times, and are the durations?"
+            f"The log comes to about {size:.3g} windows or hours, and the limit for "
+            f"{states} states is {most:,}. Is window={plan.window:g} in the units of "
+            "the log's times, and are the durations?"
         )
     # Robust variances hold a matrix of counts for each block of bouts.
     each = 1 + (plan.blocks == "intervals") * states**2 / 20
@@ -151,7 +150,7 @@ def _tally_batch(observed: Observed, plan: Plan, batch: Any) -> Tally | None:
 
     exposure, transitions = count(segments, len(heads), states)
     visits, complete = _visits(segments, len(heads), states)
-    logit_var, log_rate_var = variances.estimate(
+    logit_var, log_rate_var = estimate(
         segments, exposure, transitions, visits, plan.cov_type, plan.blocks
     )
     keys = subject[heads].astype(np.int64), window[heads] + 1, hour[heads]

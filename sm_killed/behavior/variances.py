@@ -15,10 +15,12 @@ independent, and assume nothing within a block.
 
 import numpy as np
 
+from ..exceptions import SizeError
 from ..parallel import compiled
 from ..tables import Floats, Integers
 from .segments import Segments, count, split
 
+MAX_ENTRIES = 50_000_000  # cells, or blocks, times pairs of states
 HALF = 0.5  # stands in for a count of zero
 UNSEEN_LOGIT_VAR = 2 / HALF  # the log of n exponential visits has variance 2 / n
 STRATUM = 2  # the neighboring blocks that are compared with each other
@@ -122,6 +124,12 @@ def _robust(
         )
         segments, opens = _cut_blocks(segments, total, wanted)
     cell = segments.cell[opens]
+    if len(cell) * exposure.shape[1] ** 2 > MAX_ENTRIES:
+        raise SizeError(
+            f"{len(cell):,} blocks of {exposure.shape[1]} states are past the limit of "
+            f"{MAX_ENTRIES:,} counts. Use shorter windows, fewer states, or the "
+            "default cov_type and blocks."
+        )
     parts = segments._replace(cell=np.cumsum(opens) - 1)
     times, counts = count(parts, len(cell), exposure.shape[1])
 

@@ -136,3 +136,20 @@ def test_a_screen_needs_deaths_and_known_markers(daily):
         daily.screen(lifespans, ["a to b"])
     with pytest.raises(TypeError, match="histry"):
         daily.screen(lifespans, histry=3)
+
+
+def test_a_joint_model_recovers_the_planted_aging_process(flies):
+    _, daily, lifespans = flies
+    results = sk.KilledRandomWalk.from_formula(
+        "eating ~ window",
+        daily.to_frame(lifespans, "eating", event="died"),
+        subject="subject",
+        time="window",
+        duration="duration",
+        event="event",
+        variance="eating_var",
+    ).fit()
+    truth = pd.Series({"loading.aging": -0.14, "association.aging": 0.2})
+    errors = results.bse[truth.index]
+    assert ((results.params[truth.index] - truth).abs() < 2.5 * errors).all()
+    assert (truth.abs() > 3 * errors).all()

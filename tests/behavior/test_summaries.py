@@ -246,6 +246,8 @@ def test_an_option_that_cannot_apply_raises(options):
 def test_absurd_sizes_are_refused():
     with pytest.raises(sk.SizeError, match="units of the log's times"):
         summarize(bouts((0, 1e10, "a")), window=1)
+    with pytest.raises(sk.SizeError, match="a row number"):
+        summarize(pd.DataFrame({"id": range(20_000), "t": 0, "s": "a"}))
     with pytest.raises(sk.SizeError, match="an id or a measurement"):
         sk.summarize_behavior(frames(range(900), range(900)), **FRAMES, window=1)
 

@@ -1,3 +1,5 @@
+from itertools import accumulate
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,9 +45,8 @@ def test_the_asymptotic_variance_is_the_double_integral_of_the_correlation():
         [np.arange(t, t + d, step) for t, d in zip(log.t, log.d, strict=True)]
     )
     lags = np.bincount((np.abs(grid[:, None] - grid) / step).astype(int).ravel())
-    stays = expm(np.arange(len(lags))[:, None, None] * step * generator).diagonal(
-        0, 1, 2
-    )
+    powers = accumulate([expm(step * generator)] * (len(lags) - 1), np.matmul)
+    stays = np.array([np.ones(3), *map(np.diag, powers)])
     correlation = lags @ (stays - limit) / (1 - limit) / lags.sum()
     p = daily.fractions.fraction
     np.testing.assert_allclose(
