@@ -48,6 +48,7 @@ _PUBLIC = {
         "KilledResults",
         "KilledStateSpace",
         "Parameter",
+        "ProcessTest",
         "Structure",
         "cross_validate",
     ],

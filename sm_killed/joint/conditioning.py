@@ -51,6 +51,12 @@ class Setting:
         """The kernel's numbers."""
         return self.spec.coefficients(self.params)
 
+    @cached_property
+    def onward(self) -> Coefficients:
+        """The same with one idle probe, which carries the state on to a path's end."""
+        c = self.coefficients
+        return c._replace(loading=np.vstack([c.loading, np.zeros(self.spec.states)]))
+
     @property
     def rule(self) -> Rule:
         """The quadrature for the past, which matters less here than in the fit."""

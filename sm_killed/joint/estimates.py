@@ -210,7 +210,9 @@ class Estimates(MLEResults):
 
     def wald_test(self, r_matrix: Any, *args: Any, **keywords: Any) -> Any:
         """Test linear hypotheses jointly, such as ``"ar = 0.5, day = 0"``."""
-        return self._as_arrays().wald_test(r_matrix, *args, **{"scalar": True} | keywords)
+        return self._as_arrays().wald_test(
+            r_matrix, *args, **{"scalar": True} | keywords
+        )
 
     def _as_arrays(self) -> LikelihoodModelResults:
         """Return the estimates in the form that statsmodels' own tests read."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ..hazards import FAMILIES
+from ..parallel import serial_blas
 from ..tables import Booleans, Floats
 from .chart import Chart
 from .likelihood import Checked, Likelihood, Plan
@@ -111,6 +112,7 @@ def starting_values(likelihood: Likelihood) -> Floats:
     return params
 
 
+@serial_blas()
 def maximize(
     likelihood: Likelihood,
     params: Floats,
@@ -136,10 +138,10 @@ def maximize(
     params = spec.canonical(point.params, free)
     if not np.array_equal(params, point.params):
         point, _ = refine(likelihood, first, params, free, 0)
-    checked = likelihood.check(point.params)
+    checked = likelihood.check(point.params, most=_GRADIENT_PAIRS)
     error, shift, plan = checked.evaluation.total - point.value, 0.0, first
     for attempt in range(3):
-        better = checked.plan._replace(pairs=min(checked.plan.pairs, _GRADIENT_PAIRS))
+        better = checked.plan
         if better == plan or not maxiter:
             break
         exact = Point.at(objective(likelihood, better), point.chart, point.x)
@@ -152,13 +154,19 @@ def maximize(
         plan = better
         point, more = climb(objective(likelihood, plan), exact, _enough(plan), maxiter)
         steps += more
-        checked = likelihood.check(point.params)
+        checked = likelihood.check(point.params, most=_GRADIENT_PAIRS)
 
-    point, axes, information, gain, more = _finish(likelihood, plan, point, maxiter)
+    # A shift that is small beside the spread of one subject's estimate leaves the
+    # curvature as it was, so the cheaper likelihood can measure it.
+    cheap = plan._replace(pairs=0) if shift**2 < 1e-4 * len(likelihood.panel) else plan
+    point, axes, information, gain, more = _finish(
+        likelihood, plan, cheap, point, maxiter
+    )
     params = spec.canonical(point.params, free)
-    if more or not np.array_equal(params, point.params):
+    if flipped := not np.array_equal(params, point.params):
         point, _ = refine(likelihood, plan, params, free, 0)
-        point, axes, information, gain, _ = _finish(likelihood, plan, point, 0)
+        point, axes, information, gain, _ = _finish(likelihood, plan, cheap, point, 0)
+    if more or flipped or checked.plan.pairs == _GRADIENT_PAIRS:
         checked = likelihood.check(point.params)
     fit = _record(point, axes, information, checked)
     fit.converged, fit.gain = bool(gain < 10 * _enough(plan)), gain
@@ -167,6 +175,7 @@ def maximize(
     return fit
 
 
+@serial_blas()
 def describe(likelihood: Likelihood, params: Floats, free: Booleans) -> Fit:
     """Return a fit's record at given parameters, with no search."""
     likelihood.forget()
@@ -175,13 +184,14 @@ def describe(likelihood: Likelihood, params: Floats, free: Booleans) -> Fit:
         raise ValueError("The likelihood cannot be computed at these parameters.")
     plan = checked.plan._replace(pairs=min(checked.plan.pairs, _GRADIENT_PAIRS))
     point, _ = refine(likelihood, plan, params, free, 0)
-    point, axes, information, gain, _ = _finish(likelihood, plan, point, 0)
+    point, axes, information, gain, _ = _finish(likelihood, plan, plan, point, 0)
     fit = _record(point, axes, information, checked)
     fit.params, fit.gain = params, gain
     fit.error = checked.evaluation.total - checked.evaluation.bound
     return fit
 
 
+@serial_blas()
 def refine(
     likelihood: Likelihood,
     plan: Plan,
@@ -266,14 +276,14 @@ def _is_near(point: Point, rival: Point) -> bool:
 
 
 def _finish(
-    likelihood: Likelihood, plan: Plan, point: Point, maxiter: int
+    likelihood: Likelihood, plan: Plan, cheap: Plan, point: Point, maxiter: int
 ) -> tuple[Point, Floats, Floats, float, int]:
     """Measure the curvature, and take Newton steps until it confirms a maximum."""
-    function, steps = objective(likelihood, plan, 1e-7), 0
+    function, steps = objective(likelihood, plan), 0
     for attempt in range(5):
-        point = Point.at(function, point.chart, point.x)
         axes = point.axes if len(point.x) else np.empty((0, 0))
-        information = curvature(function, point, axes)
+        precise = objective(likelihood, cheap, 1e-7)
+        information = curvature(precise, Point.at(precise, point.chart, point.x), axes)
         values, vectors = np.linalg.eigh(information)
         newton = axes @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-3))
         gain = float(np.sum((point.gradient @ newton) ** 2) / 2)

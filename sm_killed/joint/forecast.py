@@ -17,7 +17,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
 from ..exceptions import SizeError
-from ..parallel import run_threads
+from ..parallel import run_threads, serial_blas
 from ..tables import Floats, Integers
 from .conditioning import Setting
 from .kernel.future import survive
@@ -40,6 +40,7 @@ class Grid:
     times: Floats
     weights: Floats
     before: Integers  # the number of nodes before each edge
+    for_life: bool = False  # its curves are wanted for their area and quantiles
     _draws: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
@@ -82,9 +83,11 @@ class Grid:
         count = max(int(np.ceil(np.log1p(reach / unit) / growth - 1e-6)), 16)
         edges = unit * np.expm1(np.linspace(0, np.log1p(reach / unit), count + 1))
         edges[-1] = reach
-        return cls.to_horizons(
+        grid = cls.to_horizons(
             setting, np.unique(edges.round()) if layout.discrete else edges
         )
+        grid.for_life = True
+        return grid
 
     @cached_property
     def area(self) -> Floats:
@@ -112,18 +115,27 @@ class Grid:
             normals = _quasi_normals(m + leading, count)
             noise = np.zeros((len(self.times), len(self._loading), count))
             if leading:
-                # Random shocks, with the leading directions replaced.
-                half = count // _GROUPS // 2
-                shape = (len(directions), _GROUPS, 1, half)
-                shocks = np.random.default_rng(0).standard_normal(shape)
-                shocks = np.concatenate([shocks, -shocks], axis=2).reshape(-1, count)
-                shocks += directions @ (normals[m:] - directions.T @ shocks)
+                shocks = _shocks(directions, normals, m)
                 state = np.zeros((m, count))
                 for node, shock in enumerate(shocks.reshape(len(move), -1, count)):
                     state = move[node] @ state + root[node] @ shock
                     noise[node] = self._loading @ state
             self._draws[count] = normals[None, :m].copy(), noise
         return self._draws[count]
+
+    def error(self, groups: Floats) -> Floats:
+        """Return each curve's error, from its sums over the groups of draws.
+
+        It is the largest standard error of a probability. For a life, it is the larger
+        of a sixth of that and half the relative standard error of the mean.
+        """
+        error = groups.std(axis=2, ddof=1).max(axis=1)
+        if self.for_life:
+            areas = np.einsum("leg,e->lg", groups, self.area)
+            error = np.maximum(
+                error / 6, areas.std(axis=1, ddof=1) / areas.sum(axis=1) / 2
+            )
+        return error * np.sqrt(_GROUPS)
 
     @property
     def most_draws(self) -> int:
@@ -152,7 +164,7 @@ class Grid:
         if not root.size:
             return move, root, np.empty((0, 0))
         # Averages of the log hazard over growing stretches of time.
-        span = min(self.edges[-1], 4 * setting.spec.layout.lifetime)
+        span = min(self.edges[-1], 2 * setting.spec.layout.lifetime)
         averages = self.weights[:, None] * (self.times[:, None] <= span * _BLOCKS)
         averages /= np.maximum(averages.sum(axis=0), 1e-300)
         targets = np.einsum("nb,cm->nmcb", averages, self._loading)
@@ -168,6 +180,23 @@ class Grid:
         )
         directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
         return move, root, directions[:, sizes > 1e-8 * sizes[0]][:, :8]
+
+
+def _shocks(directions: Floats, normals: Floats, states: int) -> Floats:
+    """Return random shocks whose leading directions are the quasi-random normals.
+
+    The rest is made uncorrelated with all the normals, within each group.
+    """
+    rng, groups = np.random.default_rng(0), []
+    for half in np.split(normals, 2 * _GROUPS, axis=1)[::2]:
+        dimension, size = half.shape
+        rest = rng.standard_normal((len(directions), size))
+        if size >= 2 * dimension:
+            rest -= rest @ half.T @ half / size
+            rest *= np.sqrt(size / (size - dimension))
+        rest += directions @ (half[states:] - directions.T @ rest)
+        groups += [rest, -rest]
+    return np.hstack(groups)
 
 
 def roots(cov: Floats) -> Floats:
@@ -190,7 +219,7 @@ def _quasi_normals(dimension: int, count: int) -> Floats:
         sobol = qmc.Sobol(dimension, seed=group)
         half = ndtri(sobol.random(count // _GROUPS // 2) + 2.0**-31).T
         cov = half @ half.T / half.shape[1]
-        if half.shape[1] < 3 * dimension:
+        if half.shape[1] < 2 * dimension:
             cov = np.diag(np.diag(cov))
         half = np.linalg.solve(np.linalg.cholesky(cov), half)
         groups += [half, -half]
@@ -228,7 +257,7 @@ class Forecast:
         self.starts, self.misfit = np.empty((len(at), m + 1, m)), np.empty(len(at))
         for part in _chunks(np.arange(len(at)), 50_000):
             out = self._paths(part).integrate(
-                setting.coefficients, tolerance=1e-4, keep=("last",)
+                setting.onward, tolerance=1e-4, keep=("last",)
             )
             self.starts[part], self.misfit[part] = out.last, out.values[:, 1]
         if np.isnan(self.misfit).any():
@@ -238,6 +267,7 @@ class Forecast:
                 "its history no chance. Check its markers' and its landmark's units."
             )
 
+    @serial_blas()
     def curves(
         self, grid: Grid, which: Integers | None = None, causes: bool = False
     ) -> tuple[Floats, Floats]:
@@ -279,7 +309,7 @@ class Forecast:
 
     def _paths(self, which: Integers) -> Paths:
         at = self.at[which]
-        return self.setting.paths(self.subjects[which], at, self._seen[which], at)
+        return self.setting.paths(self.subjects[which], at, self._seen[which], at, at)
 
     def _curves(
         self, grid: Grid, which: Integers, causes: bool
@@ -298,8 +328,7 @@ class Forecast:
             survival[rows] = groups.sum(axis=2)
             needed[rows] = 0
             if 256 <= count < grid.most_draws:
-                error = groups.std(axis=2, ddof=1).max(axis=1) * np.sqrt(_GROUPS)
-                ratio = error / self.tolerance
+                ratio = grid.error(groups) / self.tolerance
                 more = count * np.where(ratio > 3, 16, 4) * (ratio > 1)
                 needed[rows] = np.minimum(more, grid.most_draws)
 
@@ -313,9 +342,7 @@ class Forecast:
             for rows in _chunks(np.flatnonzero(needed == count), _CELLS // count):
                 draws = (
                     self._paths(which[rows])
-                    .integrate(
-                        self.setting.coefficients, pairs=count // 2, keep=("draws",)
-                    )
+                    .integrate(self.setting.onward, pairs=count // 2, keep=("draws",))
                     .draws.transpose(0, 2, 1)
                 )
                 weights = draws[:, -2:] / draws[:, -2:].sum(axis=2, keepdims=True)

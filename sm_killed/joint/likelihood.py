@@ -15,7 +15,7 @@ from .terms import Terms
 METHODS = ("auto", "importance", "monte-carlo")
 MAX_RULE = 140
 MAX_PAIRS = 2**16
-_MAX_SITE_DRAWS = 2e9
+_MAX_SITE_DRAWS = 1e9
 
 
 class Plan(NamedTuple):
@@ -113,11 +113,14 @@ class Likelihood:
             return self._add_constants(result, params, coefficients.scale)
 
     def check(
-        self, params: Floats, gradient: bool = False, rule: Rule | None = None
+        self, params: Floats, gradient: bool = False, most: int = MAX_PAIRS
     ) -> Checked:
-        """Evaluate with as many nodes and draws as the measured errors call for."""
+        """Evaluate with as many nodes and draws as the measured errors call for.
+
+        `most` caps the antithetic pairs.
+        """
         n = len(self.panel)
-        plan = Plan(rule or first_rule(self.spec, params))
+        plan = Plan(first_rule(self.spec, params))
         result = self.evaluate(params, plan, gradient)
         if result.total == -np.inf:
             return Checked(plan, result, 0.0, True)
@@ -134,12 +137,14 @@ class Likelihood:
 
         target = 0.02 + 2.5e-4 * n if self.method == "auto" else 0.005 + 1.25e-4 * n
         sites = self._terms[plan.rule].paths.table["sites"].sum()
-        most = _power_of_two(np.clip(_MAX_SITE_DRAWS / sites / 2, 64, MAX_PAIRS))
-        pairs = _power_of_two(max(self.draws / 2, 16)) if self.draws else 64
+        if self.draws:
+            pairs = most = min(_power_of_two(max(self.draws / 2, 16)), most)
+        else:
+            pairs, most = 64, _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, 64, most))
         while True:
             plan = Plan(plan.rule, pairs)
             result = self.evaluate(params, plan, gradient and pairs <= 64)
-            if self.draws or pairs >= most or not result.error > target:
+            if pairs >= most or not result.error > target:
                 break
             pairs = min(_power_of_two(pairs * (result.error / target) ** 2), most)
         if gradient and pairs > 64:

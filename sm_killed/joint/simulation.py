@@ -23,6 +23,8 @@ from .paths import build_paths
 from .trends import trend_at
 
 MAX_ROWS = 100_000_000
+_CHUNK_ROWS = 300_000
+_EVENT = "_died"  # kept only if someone is censored
 _STAGES = 7  # each doubles the time followed
 _INVERSES = {
     "log": np.exp,
@@ -36,7 +38,7 @@ def simulate(
     setting: Setting, n: int | None = None, *, rng: Seed = None, censor: Any = None
 ) -> pd.DataFrame:
     """Return a cohort; `KilledResults.simulate` describes the arguments."""
-    panel, known = setting.panel, setting.panel.known
+    panel, known, layout = setting.panel, setting.panel.known, setting.spec.layout
     generator = np.random.default_rng(rng)
     n = len(panel) if n is None else n
     if n < 1 or n != int(n):
@@ -57,21 +59,28 @@ def simulate(
     if panel.layout.discrete:
         censor = np.floor(censor)
 
-    frames, pending, tries = [], np.arange(len(copied)), 1
-    while len(pending):  # again for those who died before their entry
+    frames, done = [], np.zeros(len(copied), dtype=bool)
+    size, tries = 1 + _CHUNK_ROWS * len(panel) // len(panel.rows), 1
+    while not done.all():  # again for those who died before their entry
         if tries > 2**16:
             raise ValueError("Under these parameters, almost nobody survives to entry.")
-        for part in np.array_split(pending, 1 + len(pending) * tries // 20_000):
+        pending = np.flatnonzero(~done)
+        for part in np.array_split(pending, min(1 + len(pending) * tries // size, len(pending))):
             part = np.repeat(part, tries)
-            frames.append(_cohort(setting, part, copied[part], censor[part], generator))
-        done = np.concatenate([frame[panel.layout.subject] for frame in frames]) - 1
-        pending, tries = np.setdiff1d(pending, done), 4 * tries
-    frame = pd.concat([f for f in frames if len(f)], ignore_index=True)
+            frame = _cohort(setting, part, copied[part], censor[part], generator)
+            if len(frame):
+                done[frame[layout.subject] - 1] = True
+                frames.append(_finish(frame, panel))
+        tries *= 4
+    result = pd.concat(frames, ignore_index=True)
     if tries > 4:
-        frame = frame.sort_values(
-            panel.layout.subject, kind="stable", ignore_index=True
-        )
-    return _finish(frame, panel)
+        result = result.sort_values(layout.subject, kind="stable", ignore_index=True)
+    if _EVENT in result:
+        died = result.pop(_EVENT)
+        if not died.all():
+            result["event"] = died.astype(int)
+    result.attrs["simulated"] = True
+    return result
 
 
 def _draw_follow_up(panel: Panel, count: int, rng: np.random.Generator) -> Floats:
@@ -169,7 +178,7 @@ def _cohort(
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """Live out some candidates; keep the first of each label to reach its entry."""
-    spec, panel, c = setting.spec, setting.panel, setting.coefficients
+    spec, panel = setting.spec, setting.panel
     layout, m = spec.layout, spec.states
     end, cause = censor.copy(), np.full(len(copied), -1)
     alive, origins, start = np.arange(len(copied)), None, 0.0
@@ -180,7 +189,6 @@ def _cohort(
         stop = np.minimum(censor[alive], reach)
         schedule, rows = _schedule(panel, copied[alive], stop)
         everyone = np.arange(len(alive))
-        # A last probe carries the state on to the stage's end.
         paths = build_paths(
             *(spec, schedule, rule, everyone, stop),
             obs_stop=schedule.count_obs(everyone, stop),
@@ -189,11 +197,10 @@ def _cohort(
         )
         signals = np.full(len(schedule.obs_time), np.nan)
         deaths, states = np.full((len(alive), 2), -1.0), np.zeros((len(alive), m))
-        probing = c._replace(loading=np.vstack([c.loading, np.zeros(m)]))
         live(
             paths.table,
             paths.data,
-            probing,
+            setting.onward,
             setting.makeham,
             rng,
             signals,
@@ -324,8 +331,10 @@ def _finish(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
         columns[outcome.bounds[1]] = frame["_upper"].where(cause >= 0, np.inf)
     if outcome.entry is not None:
         columns[outcome.entry] = frame["_entry"]
-    if outcome.event is not None or (outcome.causes is None and np.any(cause < 0)):
-        columns[outcome.event or "event"] = (cause >= 0).astype(int)
+    if outcome.event is not None:
+        columns[outcome.event] = (cause >= 0).astype(int)
+    elif outcome.causes is None and outcome.bounds is None:
+        columns[_EVENT] = cause >= 0
     if outcome.causes is not None:
         name = outcome.event if isinstance(outcome.causes, list) else outcome.causes
         others = panel.rows[name][panel.known.cause[panel.row_subject] < 0]
@@ -337,7 +346,6 @@ def _finish(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
         for name in (layout.time, outcome.duration, outcome.entry):
             if name is not None and result[name].notna().all():
                 result[name] = result[name].astype(np.int64)
-    result.attrs["simulated"] = True
     return result
 
 

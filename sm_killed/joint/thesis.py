@@ -76,7 +76,11 @@ class KilledRandomWalk(_TableModel):
         return self._declare(0.6, 0.7 / spread, spread, serial)
 
     def starts(self) -> Sequence[Mapping[str, float]]:
-        return [{"ar": 0.97, "loading.serial": 0.7 * self.marker_sd[0]}]
+        (sd,) = self.marker_sd
+        return [
+            {"ar": 0.97, "loading.serial": 0.7 * sd},
+            {"ar": -0.97, "loading.serial": 0.1 * sd},
+        ]
 
     def structure(self, p: Mapping[str, float]) -> Structure:
         return Structure(
@@ -128,8 +132,10 @@ class KilledIntegratedAR(_TableModel):
         return self._declare(0.0, 1 / spread, spread)
 
     def starts(self) -> Sequence[Mapping[str, float]]:
+        step = self.marker_sd[0] / np.sqrt(self.lifetime)
         return [
-            {"ar": 0.9, "loading.aging": 0.3 * self.marker_sd[0] / self.lifetime**0.5}
+            {"ar": 0.9, "loading.aging": 0.3 * step},
+            {"ar": -0.7, "loading.aging": 2.5 * step},
         ]
 
     def structure(self, p: Mapping[str, float]) -> Structure:

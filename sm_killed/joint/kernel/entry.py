@@ -1,6 +1,5 @@
 """The kernel's entry points."""
 
-import math
 from typing import Any
 
 import numba
@@ -9,7 +8,7 @@ import numpy as np
 from ...parallel import compiled
 from ...tables import Floats
 from .bound import solve
-from .compiling import SOURCES, exp, helper
+from .compiling import SOURCES, helper
 from .filtering import differentiate, run_filter, smooth
 from .records import (
     FORMS,
@@ -50,6 +49,30 @@ def _unflatten(flat: Floats, like: Coefficients) -> Coefficients:
 
 
 @helper
+def _recall(factors: int, work: Work, memory: Floats) -> None:
+    for f in range(factors):
+        site = work.sites[work.open[f]]
+        site.slope, site.precision = memory[f, 0], memory[f, 1]
+
+
+@helper
+def _remember(factors: int, work: Work, memory: Floats) -> None:
+    for f in range(factors):
+        site = work.sites[work.open[f]]
+        memory[f, 0] = site.slope + site.precision * site.center
+        memory[f, 1] = site.precision
+
+
+@helper
+def _report(n: int, work: Work, first_row: int, probes: Floats) -> None:
+    for s in range(n):
+        site = work.sites[s]
+        if site.kind == PROBE:
+            moments = probes[site.source, site.row - first_row]
+            moments[0], moments[1], moments[2] = site.mean, site.var, site.by_extra
+
+
+@helper
 def _integrate_one(
     p: int,
     path: Any,
@@ -63,27 +86,21 @@ def _integrate_one(
 ) -> float:
     """Fill the outputs of one path; return how many gradients it added up."""
     counts = n, factors, _ = lay_out(path, data, c, work)
-    m, remembers = len(c.initial_mean), len(job.memory) > 0
+    m, memory = len(c.initial_mean), job.memory[path.memory :]
     value = misfit = np.nan
     if job.plain:
-        run_filter(n, c.loading, work, False)
+        run_filter(n, c.loading, work, np.bool_(False))
         smooth(n, data, c, work)
-        for f in range(factors):
-            site = work.sites[work.open[f]]
-            site.want_slope = site.want_precision = 0.0
     else:
-        if remembers and factors and job.memory[path.memory, 1] >= 0:
-            for f in range(factors):
-                site = work.sites[work.open[f]]
-                site.slope = job.memory[path.memory + f, 0]
-                site.precision = job.memory[path.memory + f, 1]
-            value, misfit = solve(n, factors, data, c, work, job, np.bool_(False))
-        if np.isnan(value):
-            value, misfit = solve(n, factors, data, c, work, job, np.bool_(True))
-        for f in range(factors if remembers else 0):
-            site = work.sites[work.open[f]]
-            job.memory[path.memory + f, 0] = site.slope + site.precision * site.center
-            job.memory[path.memory + f, 1] = site.precision
+        warm = len(memory) > 0 and factors > 0 and memory[0, 1] >= 0
+        if warm:
+            _recall(factors, work, memory)
+        for attempt in range(1 + warm):
+            value, misfit = solve(n, factors, data, c, work, job, attempt == warm)
+            if not np.isnan(value):
+                break
+        if len(memory):
+            _remember(factors, work, memory)
     out.values[p, 0], out.values[p, 1] = value, misfit
     out.values[p, 2], out.values[p, 3] = value, 0.0
     for i in range(m if len(out.last) else 0):
@@ -92,8 +109,8 @@ def _integrate_one(
             out.last[p, i + 1, j] = work.covs[n, i, j]
     for s in range(n if job.probing else 0):
         site = work.sites[s]
-        if site.kind == PROBE:
-            site.by_extra = exp(0.5 * job.spread * site.var)
+        if site.kind == PROBE:  # the log of the exponential's mean
+            site.by_extra = site.mean + 0.5 * job.spread * site.var
 
     sampled = job.pairs > 0 and factors > 0 and (job.plain or misfit > job.least_misfit)
     if sampled:
@@ -104,13 +121,8 @@ def _integrate_one(
         out.values[p, 2], out.values[p, 3] = sample(
             counts, c.loading, work, draws, job, seed, trust, kept
         )
-    for s in range(n if job.probing else 0):
-        site = work.sites[s]
-        if site.kind == PROBE:
-            moments = out.probes[site.source, site.row - len(c.scale) - len(c.hazard)]
-            center = site.mean - (draws.sums[s, 0, 3] if sampled else 0.0)
-            moments[0], moments[1] = site.mean, site.var
-            moments[2] = center + math.log(max(site.by_extra, 1e-300))
+    if job.probing:
+        _report(n, work, len(c.scale) + len(c.hazard), out.probes)
     if not job.differentiate:
         return 0.0
     # By Stein's identity the true gradient is a Gaussian model's, averaged over the
@@ -121,7 +133,7 @@ def _integrate_one(
             for f in range(factors):
                 site = work.sites[work.open[f]]
                 site.slope = site.want_slope + draws.sketch[work.open[f], 0, lane]
-            run_filter(n, c.loading, work, False)
+            run_filter(n, c.loading, work, np.bool_(False))
         differentiate(n, path.subject, data, c, work, gradient)
     return passes
 

@@ -87,10 +87,12 @@ def _forward(
 def run_filter(n: int, loading: Floats, work: Work, guess: bool) -> tuple[float, float]:
     """Run the Kalman filter; return the log integral's quadratic and determinant."""
     m = loading.shape[1]
-    if m == 1:  # a constant size lets the compiler unroll
-        return _forward(1, n, loading, work, guess)
+    # A constant size lets LLVM unroll. Typed constants, here and elsewhere, keep numba
+    # from compiling a function again for each literal.
+    if m == 1:
+        return _forward(np.int64(1), n, loading, work, guess)
     if m == 2:
-        return _forward(2, n, loading, work, guess)
+        return _forward(np.int64(2), n, loading, work, guess)
     return _forward(m, n, loading, work, guess)
 
 
@@ -186,13 +188,13 @@ def _backward(
 @helper
 def smooth(n: int, data: Streams, c: Coefficients, work: Work) -> None:
     """Give each filtered site the mean and variance of its signal, given all sites."""
-    m = len(c.initial_mean)
+    m, plain = len(c.initial_mean), np.bool_(False)
     if m == 1:
-        _backward(1, n, data, c, work, c, False)
+        _backward(np.int64(1), n, data, c, work, c, plain)
     elif m == 2:
-        _backward(2, n, data, c, work, c, False)
+        _backward(np.int64(2), n, data, c, work, c, plain)
     else:
-        _backward(m, n, data, c, work, c, False)
+        _backward(m, n, data, c, work, c, plain)
 
 
 @helper
@@ -205,9 +207,9 @@ def differentiate(
     """
     m, markers = len(c.initial_mean), len(c.scale)
     if m == 2:
-        _backward(2, n, data, c, work, out, True)
+        _backward(np.int64(2), n, data, c, work, out, np.bool_(True))
     else:
-        _backward(m, n, data, c, work, out, True)
+        _backward(m, n, data, c, work, out, np.bool_(True))
     for s in range(n):
         site = work.sites[s]
         if site.row < markers:

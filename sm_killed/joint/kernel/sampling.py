@@ -51,7 +51,7 @@ def _simulate(
     for s in range(-1, n):
         step = work.sites[s].step if s >= 0 else 0
         if step:
-            _transform(work.moves[step, 0], error, spare, False)
+            _transform(work.moves[step, 0], error, spare, np.bool_(False))
             error, spare = spare, error
         if step or s < 0:
             for j in range(m):
@@ -86,7 +86,7 @@ def _simulate(
             for i in range(m):
                 add(signal, -work.cross[s, i], score[i])
         if site.step:
-            _transform(work.moves[site.step, 0], score, spare, True)
+            _transform(work.moves[site.step, 0], score, spare, np.bool_(True))
             score, spare = spare, score
     return seed
 
@@ -176,7 +176,7 @@ def _set_proposal(
     for f in range(factors):
         site = work.sites[work.open[f]]
         site.precision = keep * site.move_precision
-    quadratic, log_det = run_filter(n, loading, work, False)
+    quadratic, log_det = run_filter(n, loading, work, np.bool_(False))
     return quadratic + log_det
 
 
@@ -250,7 +250,8 @@ def sample(
         for k in range(4):
             sums[0, k] = sums[0, k] / true - trust * sums[1, k] / fitted
         if site.kind == PROBE:
-            site.by_extra = sums[0, 1] + trust * exp(0.5 * site.var)
+            growth = sums[0, 1] + trust * exp(0.5 * site.var)
+            site.by_extra = site.mean + math.log(max(growth, 1e-300))
             site.var = max(sums[0, 0] + trust * site.var - sums[0, 3] ** 2, 0.0)
             site.mean += sums[0, 3]
             continue

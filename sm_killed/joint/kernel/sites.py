@@ -147,6 +147,7 @@ def lay_out(path: Any, data: Streams, c: Coefficients, work: Work) -> tuple[int,
             site.row, site.source = row, source
             site.step = steps if gap > 0 and row == first else 0
             site.center = site.slope = site.precision = site.by_extra = 0.0
+            site.want_slope = site.want_precision = 0.0
             site.noise, site.value, site.extra, offset = 1.0, 0.0, 0.0, 0.0
             if row < markers:
                 site.kind, site.value = data.families[row], data.obs_value[source]
