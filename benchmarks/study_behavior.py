@@ -1,14 +1,16 @@
-"""Simulation studies of the behavior summaries. All the data are simulated.
+"""Simulation studies of the behavior summaries, and one check on real mice.
 
 python benchmarks/study_behavior.py [variances] [screen] [recovery] [divergence]
+                                        [mice]
 """
 
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from harness import study
+from harness import DATA, study
 from numba import njit
 
 import sm_killed as sk
@@ -88,17 +90,14 @@ def variances(days=4000):
 
 
 def cohort(seed, **options):
-    """Six 10-minute looks a day: as the thesis's design, in a twelfth of the time."""
-    log, lifespans = sk.datasets.simulate_behavior_log(
-        watch=600, cages=24, rng=seed, **options
-    )
+    log, lifespans = sk.datasets.simulate_behavior_log(rng=seed, **options)
     return sk.summarize_behavior(log, **FLIES, birth=lifespans.birth[0]), lifespans
 
 
 def null_screen(seed, **options):
     from scipy.stats import spearmanr
 
-    daily, lifespans = cohort(seed, association=0, **options)
+    daily, lifespans = cohort(seed, association=0, watch=600, cages=24, **options)
     table = daily.screen(lifespans, event="died", draws=999, rng=seed)
     walking = daily.to_frame(None, "walking").groupby("subject").walking.mean()
     naive = spearmanr(walking, lifespans.lifespan[walking.index - 1]).pvalue
@@ -130,7 +129,9 @@ def recover(seed):
         event="event",
         variance="eating_var",
     )
-    results = model.fit()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = model.fit()
     low, high = results.conf_int().loc["association.aging"]
     return {
         "first is eating, or a rate into it": table.index[0].endswith("eating"),
@@ -140,10 +141,11 @@ def recover(seed):
         "loading (true -0.14)": results.params["loading.aging"],
         "association (true 0.2)": results.params["association.aging"],
         "its interval covers 0.2": low <= 0.2 <= high,
+        "the fit warned": bool(caught),
     }
 
 
-def recovery(replications=200):
+def recovery(replications=100):
     study("Planted association, 27 flies", recover, lambda name: None, replications)
 
 
@@ -160,7 +162,27 @@ def divergence(days=500):
         print(f"{design:<29}estimate {estimate:7.2f}   true {truth:7.2f}", flush=True)
 
 
+def mice():
+    """Real sleep bouts: estimated variances beside the spread between a mouse's days."""
+    log = pd.read_csv(DATA / "mouse_sleep_bouts.csv")
+    columns = {"subject": "mouse", "time": "onset_s", "duration": "duration_s"}
+    table = {}
+    for cov_type in ["asymptotic", "sandwich"]:
+        days = sk.summarize_behavior(
+            log,
+            **columns,
+            state="state",
+            window=DAY,
+            unobserved=["Artifact"],
+            cov_type=cov_type,
+        ).fractions.query("window <= 3")
+        table[cov_type] = days.groupby("state").logit_var.mean()
+    spread = days.groupby(["state", "subject"]).logit.var()
+    table["between days"] = spread.groupby("state").mean()
+    print(f"\nVariance of the daily logit, real mice\n{pd.DataFrame(table).round(3)}")
+
+
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (variances, screen, recovery, divergence)}
+    parts = {f.__name__: f for f in (variances, screen, recovery, divergence, mice)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -83,6 +83,7 @@ def run_threads(
         return list(pool.map(lambda block: context.copy().run(function, block), blocks))
 
 
+@serial_blas()
 def run_tasks(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -105,7 +106,7 @@ def run_tasks(
 
     total = len(items) if isinstance(items, Sized) else None
     if joblib.effective_n_jobs(n_jobs) == 1:
-        results: Iterable[Result] = map(serial_blas()(function), items)
+        results: Iterable[Result] = map(function, items)
     else:
         backend, _ = joblib.parallel.get_active_backend()
         form = "generator" if backend.supports_return_generator else "list"
