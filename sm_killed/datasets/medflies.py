@@ -1,6 +1,7 @@
 """The medfly life table of Carey, Liedo, Orozco and Vaupel (1992)."""
 
 import os
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -42,7 +43,8 @@ def load_medflies(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
 
     file = _locate(path)
     try:
-        flies = rdata.read_rda(file)["flies"]
+        with warnings.catch_warnings(action="ignore"):  # about a foreign file's type
+            flies = rdata.read_rda(file)["flies"]
         first = ["age", *_WHOLE, "begin"]
         flies = flies.rename(columns=str).astype(dict.fromkeys(_WHOLE, "int64"))
         return flies[first + [c for c in flies if c not in first]].reset_index(

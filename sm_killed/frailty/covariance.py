@@ -1,4 +1,4 @@
-"""Covariances of the parameters, from the profile's curvature and subjects' influence."""
+"""Covariances of the parameters, from curvature and from subjects' influence."""
 
 from dataclasses import dataclass
 
@@ -78,20 +78,22 @@ def covariance(
     return (back * np.maximum(ratios, 1)) @ back.T
 
 
-def of_gamma(exposure: Exposure, found: Estimate, free: Booleans) -> Uncertainty:
+def of_gamma(
+    exposure: Exposure, found: Estimate, free: Booleans, wanted: slice = slice(None)
+) -> Uncertainty:
     """Return the uncertainty of the free parameters, the log level and the variance.
 
     A variance of 0 is on its boundary, and is left out.
     """
     assert isinstance(found.law, Gamma)
     rows = exposure.rows(found.params, free, from_entry=False)
-    surface = gamma_likelihood.evaluate(rows, found.law)
-    kept = slice(None if found.law.variance > 0 else -1)
-    inverse, unidentified = invert_information(-surface.hessian[kept, kept])
-    scores = exposure.by_subject(np.concatenate(surface.scores))[:, kept]
-    count = free[:-1].sum()
-    unidentified[:count] |= _is_hopeless(exposure, found, free, inverse)
-    return Uncertainty(inverse, scores @ inverse, unidentified)
+    hessian = gamma_likelihood.evaluate(rows, found.law).hessian
+    moves = np.eye(len(hessian))[:, : None if found.law.variance > 0 else -1]
+    inverse, unidentified = invert_information(-moves.T @ hessian @ moves)
+    unidentified[: free[:-1].sum()] |= _is_hopeless(exposure, found, free, inverse)
+    surface = gamma_likelihood.evaluate(rows, found.law, moves @ inverse[:, wanted])
+    influence = exposure.by_subject(surface.projected)
+    return Uncertainty(inverse[wanted, wanted], influence, unidentified[wanted])
 
 
 def of_mixture(
@@ -99,47 +101,50 @@ def of_mixture(
     found: Estimate,
     free: Booleans,
     max_atoms: int | None,
-    pilot: Estimate | None,
+    shape: Uncertainty | None,
 ) -> Uncertainty:
     """Return the uncertainty of the free coefficients, and of a free shape.
 
-    A free shape comes from the gamma-frailty fit `pilot`, and carries the coefficients with
-    it along the profile's ridge.
+    A free shape comes from the gamma-frailty fit, with the uncertainty `shape`. It
+    carries the coefficients with it along the profile's ridge.
     """
     atoms, count = found.law, int(free[:-1].sum())
     assert isinstance(atoms, Atoms)
-    rows = exposure.rows(found.params, free)
-    point = evaluate(rows, atoms)
-    basis = tangent(point)
-    inner = np.linalg.pinv(basis.T @ point.hessian @ basis, 1e-12, hermitian=True)
+    if not free.any():
+        return Uncertainty(
+            np.empty((0, 0)), np.empty((len(exposure.lifetimes), 0)), free[:0]
+        )
+    point = evaluate(exposure.rows(found.params, free), atoms)
+    basis, hessian = tangent(point), point.hessian
+    del point  # its rows are large
+    inner = np.linalg.pinv(basis.T @ hessian @ basis, 1e-12, hermitian=True)
     direct = np.eye(len(basis))[:, 2 * len(atoms) :]
     # Along these moves, the mixture follows the parameters at its maximum.
-    moves = direct - basis @ inner @ basis.T @ point.hessian @ direct
-    whole = -moves.T @ point.hessian @ moves
-    scores = exposure.by_subject(evaluate(rows, atoms, moves[:, :count]).projected)
-
+    moves = direct - basis @ inner @ basis.T @ hessian @ direct
+    whole = -moves.T @ hessian @ moves
     information = whole[:count, :count]
     inverse, unidentified = invert_information(information)
-    curvature, influence = inverse, scores @ inverse
-    if count and rows.origin and max_atoms != 1:
+    curvature = bread = inverse
+    if count and found.origin and max_atoms != 1:
         wide = _wide_information(exposure, found, free, max_atoms)
         if not (unsure := invert_information(wide)[1]).any():
             ratios, axes = eigh(information, wide)
             curvature, unidentified = axes @ axes.T, unsure
-            influence = scores @ (axes / np.sqrt(np.abs(ratios))) @ axes.T
+            bread = (axes / np.sqrt(np.abs(ratios))) @ axes.T
     unidentified |= _is_hopeless(exposure, found, free, curvature)
-    if pilot is None:
+    rows = exposure.rows(found.params, np.append(free[:-1], False))
+    directions = np.zeros((2 * len(atoms) + count, free.sum()))
+    directions[:, :count] = moves[: len(directions), :count] @ bread
+    influence = exposure.by_subject(evaluate(rows, atoms, directions).projected)
+    if shape is None:
         return Uncertainty(curvature, influence, unidentified)
 
-    gamma, shape = of_gamma(exposure, pilot, np.ones_like(free)), len(free) - 1
     ridge = np.append(-inverse @ whole[:count, -1], 1)
-    return Uncertainty(
-        np.pad(curvature, (0, 1))
-        + gamma.curvature[shape, shape] * np.outer(ridge, ridge),
-        np.pad(influence, ((0, 0), (0, 1)))
-        + np.outer(gamma.influence[:, shape], ridge),
-        np.append(unidentified, gamma.unidentified[shape]),
-    )
+    for column, slope in zip(influence.T, ridge, strict=True):
+        column += slope * shape.influence[:, 0]
+    curvature = np.pad(curvature, (0, 1)) + shape.curvature * np.outer(ridge, ridge)
+    unidentified = np.append(unidentified, False) | shape.unidentified
+    return Uncertainty(curvature, influence, unidentified)
 
 
 def _wide_information(

@@ -127,10 +127,9 @@ class Cohorts:
             return log_survival[0], log_rate[0]
         alive = np.maximum(log_survival, -1e300) + self.log_share.T[:, :, None]
         top = alive.max(axis=0)
-        share = np.exp(alive - top)
-        total = share.sum(axis=0)
-        rate = logsumexp(log_rate, axis=0, b=share / total)
-        return np.minimum(top + np.log(total), 0), rate
+        log_total = np.log(np.exp(alive - top).sum(axis=0))
+        rate = logsumexp(log_rate + (alive - top), axis=0) - log_total
+        return np.minimum(top + log_total, 0), rate
 
     @np.errstate(over="ignore", divide="ignore", invalid="ignore")
     def _quantiles(self, probabilities: Floats) -> Floats:

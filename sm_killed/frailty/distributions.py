@@ -26,7 +26,7 @@ class Atoms:
         """Sort and normalize atoms, less those without mass; pool equal ones."""
         kept = mass > 0
         places, codes = np.unique(log_frailty[kept], return_inverse=True)
-        return cls(places, np.bincount(codes, mass[kept]) / mass[kept].sum())
+        return cls(places, np.bincount(codes, mass[kept]) / float(mass.sum()))
 
     @property
     def size(self) -> int:
@@ -36,7 +36,7 @@ class Atoms:
     def merged(self, joins: Booleans) -> "Atoms":
         """Merge each atom with the next where `joins` holds."""
         group = np.append(0, np.cumsum(~joins))
-        mass = np.bincount(group, self.mass)
+        mass = np.bincount(group, self.mass).astype(float)
         return Atoms(np.bincount(group, self.mass * self.log_frailty) / mass, mass)
 
     def revived(self, exposure: float) -> "Atoms":

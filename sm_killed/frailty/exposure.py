@@ -1,15 +1,4 @@
-"""From lifetimes to the cumulative hazards on which every frailty likelihood rests.
-
-Given its frailty z, a subject's likelihood depends on two numbers. Its *exposure* a
-is the cumulative hazard that it survived, and its *width* d is the hazard at an
-exact death, or the cumulative hazard over the interval of death::
-
-    censored    exp(-z a)
-    exact       exp(-z a) z d
-    interval    exp(-z a) (1 - exp(-z d))
-
-Delayed entry divides by the chance of surviving to entry. That is one more censored
-row for each subject, with a negative weight.
+"""From lifetimes and parameters to the `rows` of a likelihood.
 
 Parameters are always the coefficients, then the shape.
 """
@@ -24,122 +13,10 @@ from ..exceptions import SizeError
 from ..hazards import Family
 from ..tables import Booleans, Floats, Integers
 from .lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
+from .rows import Rows, Slopes, sum_blocks
 
 MAX_LOG_HAZARD = 250.0
-
-
-@dataclass(frozen=True)
-class Slopes:
-    """The derivatives of rows in the free parameters.
-
-    Attributes
-    ----------
-    exposure : ndarray, (rows, free)
-        Of the exposure, divided by the exposure before `Rows.origin` is taken off.
-    log_width : ndarray, (rows, free)
-    curvature : callable
-        From each row's weighted derivatives in those two, the part of the Hessian
-        that comes from their second derivatives.
-    """
-
-    exposure: Floats
-    log_width: Floats
-    curvature: Callable[[Floats, Floats], Floats]
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The rows of a frailty likelihood.
-
-    Attributes
-    ----------
-    origin : float
-        The exposure from which `exposure` is counted, and to which the frailty
-        distribution has survived.
-    origin_row : int
-        The row whose exposure that is.
-    """
-
-    exposure: Floats
-    log_width: Floats
-    outcome: Integers
-    weight: Floats
-    origin: float = 0.0
-    origin_row: int = 0
-    slopes: Slopes | None = None
-
-    def __len__(self) -> int:
-        return len(self.weight)
-
-    @cached_property
-    def subjects(self) -> float:
-        """The number of subjects."""
-        return float(self.weight[self.weight > 0].sum())
-
-    @cached_property
-    def unconditioned(self) -> float:
-        """The number of subjects that have no row for their entry."""
-        return 0.0 if self.weight[-1] < 0 else self.subjects
-
-    @property
-    def is_concave(self) -> bool:
-        """Whether the likelihood is concave in the mixture: all enter at the origin."""
-        return not self.exposure[self.weight < 0].any()
-
-    @cached_property
-    def upper(self) -> Floats:
-        """The exposure at the end of each row, with its interval of death."""
-        width = np.zeros(len(self))
-        np.exp(self.log_width, out=width, where=self.outcome == INTERVAL)
-        return self.exposure + width
-
-    @cached_property
-    def span(self) -> tuple[float, float]:
-        """The least and the greatest log cumulative hazard above the origin."""
-        ends = (self.exposure, self.upper)
-        least = min(end.min(where=end > 0, initial=np.inf) for end in ends)
-        return float(np.log(least)), float(np.log(self.upper.max()))
-
-    def plain(self) -> "Rows":
-        """Return the rows without their slopes."""
-        return self if self.slopes is None else replace(self, slopes=None)
-
-    def binned(self, step: float, spread: bool) -> "Rows":
-        """Pool the rows that are within `step` of each other in log exposure.
-
-        With `spread`, each bin becomes two rows that keep its mean and variance.
-        """
-        upper, is_late = self.upper, self.exposure > 0
-        log_upper = np.log(upper, out=np.zeros(len(self)), where=upper > 0)
-        ratio = np.divide(upper, self.exposure, out=np.ones(len(self)), where=is_late)
-        length = np.log(ratio)
-        place = ((log_upper - log_upper.min()) / step).astype(np.int64)
-        key = (length / step).astype(np.int64) * (place.max() + 1) + place
-        key = ((key * 3 + self.outcome) * 2 + is_late) * 2 + (self.weight > 0)
-        if key.max() > 4 * len(self):
-            key = np.unique(key, return_inverse=True)[1]
-        total = np.bincount(key, self.weight)
-        example = np.zeros(len(total), dtype=np.int64)
-        example[key] = np.arange(len(self))
-        used = np.flatnonzero(total)
-        used = used[np.argsort(total[used] < 0, kind="stable")]
-        example, weight = example[used], total[used]
-
-        def mean(values: Floats) -> Floats:
-            return np.bincount(key, self.weight * values)[used] / weight
-
-        center, length = mean(log_upper), np.maximum(mean(length), 1e-12)
-        if spread:
-            sd = np.sqrt(np.maximum(mean(log_upper**2) - center**2, 0))
-            center = np.column_stack([center - sd, center + sd]).ravel()
-            example, length, weight = (
-                v.repeat(2) for v in (example, length, weight / 2)
-            )
-        outcome, is_late = self.outcome[example], is_late[example]
-        length = np.where(is_late, np.where(outcome == INTERVAL, length, 0), np.inf)
-        share = np.where(outcome == INTERVAL, -np.expm1(-length), 1)
-        exposure = np.exp(center - length)
-        return Rows(exposure, center + np.log(share), outcome, weight, self.origin)
+_MAX_STEEPNESS = 1e4
 
 
 @dataclass(frozen=True)
@@ -199,7 +76,11 @@ class Exposure:
 
     def can_reach(self, params: Floats) -> bool:
         """Tell whether the cumulative hazards stay within floating point's range."""
-        if self.family.name == "weibull" and not params[-1] > 0:
+        shape = params[-1]
+        steepness = (
+            shape if self.family.name == "weibull" else abs(shape) * self.age + 1
+        )
+        if not 0 < steepness < _MAX_STEEPNESS:
             return False
         spells, widths = self._baseline(params[-1])
         seen = spells[np.isfinite(spells)]
@@ -256,18 +137,20 @@ class Exposure:
         columns = (
             self._covariates if free[:-1].all() else self._covariates[:, free[:-1]]
         )
-        by_spell = columns * self.multiplier(params) if self.on_time else columns
+        by_spell = np.empty((len(columns), free.sum()))
+        np.multiply(
+            columns, self.multiplier(params), out=by_spell[:, : columns.shape[1]]
+        )
         by_width = by_spell[last]
         if free[-1]:
             step = 1e-6 * self.units(params)[-1]
-            slope, beyond = (
-                self._by_shape(params[-1]),
-                self._by_shape(params[-1] + step),
-            )
-            bend = [(b - a) / step for a, b in zip(slope, beyond, strict=True)]
-            extra = predictor * self.on_time
-            by_spell = np.column_stack([by_spell, slope[0] + extra])
-            by_width = np.column_stack([by_width, slope[1] + extra[last]])
+            slope = self._by_shape(params[-1])
+            bend = self._by_shape(params[-1] + step)
+            for near, far in zip(slope, bend, strict=True):
+                far[:] = (far - near) / step
+            by_width = by_width.copy()
+            by_spell[:, -1] = slope[0] + self.on_time * predictor
+            by_width[:, -1] = slope[1] + self.on_time * predictor[last]
         by_row = by_spell
         if not self._one_spell:
             by_row = np.add.reduceat(by_spell * share[:, None], first)
@@ -280,7 +163,11 @@ class Exposure:
                 in_exposure = in_exposure.copy()
                 in_exposure[rows.origin_row] -= in_exposure @ below
             in_spell = in_exposure[owner] * share
-            result = (by_spell.T * in_spell) @ by_spell
+
+            def gram(block: slice) -> tuple[Floats]:
+                return ((by_spell[block] * in_spell[block, None]).T @ by_spell[block],)
+
+            (result,) = sum_blocks(gram, *by_spell.shape)
             if free[-1]:
                 result[-1, -1] += in_spell @ bend[0] + in_width @ bend[1]
                 cross = self.on_time * (in_spell @ columns + in_width @ columns[last])
@@ -288,9 +175,7 @@ class Exposure:
                 result[:-1, -1] += cross
             return result
 
-        return Slopes(
-            np.ascontiguousarray(by_row), np.ascontiguousarray(by_width), curvature
-        )
+        return Slopes(by_row, by_width, curvature)
 
     @cached_property
     def _delayed(self) -> bool:

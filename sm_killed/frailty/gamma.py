@@ -11,10 +11,11 @@ from scipy import stats
 from ..tables import Floats
 from . import covariance, gamma_likelihood
 from .distributions import Estimate, Gamma
-from .exposure import Exposure, Rows
+from .exposure import Exposure
 from .model import FrailtyModel
 from .profile import Estimator
 from .results import FrailtyResults
+from .rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,26 +9,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..parallel import run_threads
 from ..tables import Booleans, Floats
 from .distributions import Estimate, Gamma
-from .exposure import Exposure, Rows
+from .exposure import Exposure
 from .lifetimes import CENSORED, EXACT, INTERVAL
-from .likelihood import blocks
 from .newton import Quadratic, rounding
+from .rows import Rows, sum_blocks
 
 _PILOT_SUBJECTS = 20_000
 
 
 @dataclass(frozen=True)
 class Surface:
-    """The log-likelihood, its derivatives, and each row's scores."""
+    """The log-likelihood, its derivatives, and the rows' scores along directions."""
 
-    rows: Rows
     llf: float
     gradient: Floats
     hessian: Floats
-    scores: list[Floats]
+    projected: Floats
 
 
 def first_shape(exposure: Exposure) -> float:
@@ -79,7 +77,7 @@ def rough_estimate(exposure: Exposure, params: Floats, free: Booleans) -> Estima
 
 def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Estimate:
     here = evaluate(exposure.rows(params, free, from_entry=False), law)
-    damping, gain = 1e-4, np.inf
+    damping, gain, subjects = 1e-4, np.inf, exposure.lifetimes.weight.sum()
     for _ in range(200):
         units = np.append(exposure.units(params)[free], [1, 1 + law.variance])
         basis = np.diag(units / exposure.lifetimes.events**0.5)
@@ -96,7 +94,7 @@ def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Es
             other = Gamma(law.log_level + move[-2], max(law.variance + move[-1], 0.0))
             if exposure.can_reach(moved) and abs(other.log_level) < 100:
                 trial = evaluate(exposure.rows(moved, free, from_entry=False), other)
-                if trial.llf >= here.llf - rounding(here.llf, here.rows):
+                if trial.llf >= here.llf - rounding(here.llf, subjects):
                     break
             damping = local.stiffer(damping)
         else:
@@ -106,12 +104,17 @@ def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Es
     return Estimate(params, law, here.llf, bool(gain < 1e-6))
 
 
-def evaluate(rows: Rows, law: Gamma) -> Surface:
+def evaluate(rows: Rows, law: Gamma, directions: Floats | None = None) -> Surface:
     """Return the log-likelihood with its derivatives. Exposure counts from birth."""
     none = np.empty((len(rows), 0))
     by_exposure = none if rows.slopes is None else rows.slopes.exposure
     by_width = none if rows.slopes is None else rows.slopes.log_width
     size = by_exposure.shape[1] + 2
+    directions = np.empty((size, 0)) if directions is None else directions
+    pulls, projected = (
+        np.empty((2, len(rows))),
+        np.empty((len(rows), directions.shape[1])),
+    )
 
     def work(block: slice) -> tuple[Floats, ...]:
         weight = rows.weight[block]
@@ -123,23 +126,23 @@ def evaluate(rows: Rows, law: Gamma) -> Surface:
         hessian = np.empty((size, size))
         hessian[:-1, :-1] = (weight * aa * left + weight * ad * right) @ left.T
         hessian[:-1, :-1] += (weight * ad * left + weight * dd * right) @ right.T
-        hessian[-1, :-1] = hessian[:-1, -1] = left @ (weight * av) + right @ (
-            weight * dv
-        )
+        hessian[-1, :-1] = left @ (weight * av) + right @ (weight * dv)
+        hessian[:-1, -1] = hessian[-1, :-1]
         hessian[-1, -1] = weight @ vv
         # `Slopes.curvature` is for the exposure itself, and these are for its log.
         hessian[:-2, :-2] -= (weight * a * left[:-1]) @ left[:-1].T
-        pulls = np.array([weight * a, weight * d])
-        return scores.T, pulls, (weight * value).sum(), scores @ weight, hessian
+        pulls[:, block], projected[block] = (
+            (weight * a, weight * d),
+            scores.T @ directions,
+        )
+        return (weight * value).sum(), scores @ weight, hessian
 
-    scores, pulls, *sums = zip(*run_threads(work, blocks(len(rows), 16)), strict=True)
-    llf, gradient, hessian = (sum(parts) for parts in sums)
+    llf, gradient, hessian = sum_blocks(work, len(rows), 16)
     if rows.slopes is not None:
-        hessian[:-2, :-2] += rows.slopes.curvature(*np.concatenate(pulls, axis=1))
+        hessian[:-2, :-2] += rows.slopes.curvature(*pulls)
     usable = np.isfinite(llf) and np.isfinite(hessian).all()
-    return Surface(
-        rows, float(llf) if usable else -np.inf, gradient, hessian, [*scores]
-    )
+    llf = float(llf) if usable else -np.inf
+    return Surface(llf, gradient, hessian, projected)
 
 
 def posterior_moments(rows: Rows, law: Gamma) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The compiled loops of the mixture likelihood; see `exposure` for its rows."""
+"""The compiled loops of the mixture likelihood; see `rows` for its terms."""
 
 import math
 

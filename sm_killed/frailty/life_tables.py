@@ -96,17 +96,17 @@ def tabulate(lives: Lifetimes, width: float, window: int = 7) -> pd.DataFrame:
     stop[lives.last[dead]] = ends = np.maximum(np.ceil(middle), 1)
     size, weight = int(stop.max()) + 1, lives.weight[lives.owner]
 
-    def time_after(ages: Floats, weight: Floats) -> Floats:
-        whole = ages.astype(np.int64)
-        before = np.bincount(whole, weight * (ages - whole), size)
-        return np.cumsum(np.bincount(whole, weight, size)) - before
+    def person_time(weight: Floats) -> Floats:
+        total = np.zeros(size)
+        for ages, sign in (start, 1), (stop, -1):
+            whole = ages.astype(np.int64)
+            before = np.bincount(whole, weight * (ages - whole), size)
+            total += sign * (np.cumsum(np.bincount(whole, weight, size)) - before)
+        return total
 
-    observed = time_after(start, 1.0 * (weight > 0)) - time_after(
-        stop, 1.0 * (weight > 0)
-    )
     deaths = np.bincount(ends.astype(np.int64) - 1, lives.weight[dead], size)
-    used = (observed > 1e-9) | (deaths > 0)
-    at_risk = np.maximum(time_after(start, weight) - time_after(stop, weight), deaths)
+    used = (person_time(np.sign(weight)) > 1e-9) | (deaths > 0)
+    at_risk = np.maximum(person_time(weight), deaths)
     rate = pd.Series(deaths / np.where(used, at_risk, np.nan))
     with np.errstate(divide="ignore"):
         hazard = 0 - np.log1p(-rate)

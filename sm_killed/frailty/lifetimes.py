@@ -108,7 +108,7 @@ class Lifetimes:
         codes, keys = pd.factorize(np.add.reduceat(key, self.first), sort=True)
         example = np.empty(len(keys), dtype=np.int64)
         example[codes] = np.arange(len(self))
-        weight = np.bincount(codes, self.weight)
+        weight = np.bincount(codes, self.weight).astype(float)
         order = np.argsort(self.upper[example], kind="stable")
         order = order[weight[order] > 0]
         position = np.full(len(keys), -1)
@@ -185,7 +185,8 @@ def read(
         codes, labels = tables.labels(subject)
         rows = np.lexsort((died, upper, start, codes))
         first = np.flatnonzero(np.diff(codes[rows], prepend=-1))
-    start, stop, covariates = start[rows], stop[rows], covariates.take(rows, axis=0)
+        covariates = covariates.take(rows, axis=0)
+    start, stop = start[rows], stop[rows]
     last = rows[np.append(first[1:], len(rows)) - 1]
     lives = Lifetimes(
         start, stop, covariates, first, outcome[last], upper[last], np.ones(len(first))
@@ -244,7 +245,8 @@ def _between(
     died = died & ~is_open
     remedy = "Give the last age at which the subject was seen alive, which may be 0."
     tables.refuse(bounds[0], np.isnan(lower), "has missing values", remedy, who)
-    upper = np.where(died, upper, lower)
+    is_wide = died & (np.abs(upper - lower) > 1e-14 * lower)  # beyond rounding
+    upper = np.where(is_wide, upper, lower)
     remedy = "Give bounds=(lower, upper) in that order."
     tables.refuse(bounds[1], upper < lower, "is below the lower bound", remedy, who)
     return lower, upper, died

@@ -13,21 +13,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import factorial
 
-from ..parallel import run_threads
 from ..tables import Floats
 from . import kernels
 from .distributions import Atoms
-from .exposure import Rows
+from .rows import Rows, sum_blocks
 
-_CELLS_PER_BLOCK = 250_000
 _SCAN_STEP = 0.1
 _FACTORIALS = factorial(np.arange(kernels.TERMS))
-
-
-def blocks(rows: int, columns: int) -> list[slice]:
-    """Split rows into blocks that fit in the processor's cache."""
-    size = max(_CELLS_PER_BLOCK // columns, 256)
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 @dataclass(frozen=True)
@@ -101,6 +93,9 @@ def evaluate(rows: Rows, atoms: Atoms, directions: Floats | None = None) -> Poin
     by_width = none if slopes is None else slopes.log_width
     size = 2 * count + by_exposure.shape[1]
     frailty, log_mass = np.exp(atoms.log_frailty), np.log(atoms.mass)
+    loglike, pulls = np.empty(len(rows)), np.empty((2, len(rows)))
+    directions = np.empty((size, 0)) if directions is None else directions
+    projected = np.empty((len(rows), directions.shape[1]))
 
     def work(block: slice) -> tuple[Floats, ...]:
         weight = rows.weight[block]
@@ -124,30 +119,18 @@ def evaluate(rows: Rows, atoms: Atoms, directions: Floats | None = None) -> Poin
         )
         hessian = second + second.T - np.diag(second.diagonal())
         hessian -= (scores * weight[:, None]).T @ scores
-        counts = np.abs(weight) @ scores[:, :count]
-        projected = none[block] if directions is None else scores @ directions
-        return out, projected, weight @ scores, hessian, counts
+        loglike[block], pulls[:, block] = out[0], out[1:]
+        projected[block] = scores @ directions
+        with np.errstate(invalid="ignore"):
+            llf = (weight * out[0]).sum()
+        return llf, weight @ scores, hessian, np.abs(weight) @ scores[:, :count]
 
-    outs, projected, *sums = zip(
-        *run_threads(work, blocks(len(rows), size)), strict=True
-    )
-    loglike, in_exposure, in_width = np.concatenate(outs, axis=1)
-    gradient, hessian, counts = (sum(parts) for parts in sums)
+    llf, gradient, hessian, counts = sum_blocks(work, len(rows), size)
     gradient[:count] -= rows.unconditioned * atoms.mass
     if slopes is not None:
-        hessian[2 * count :, 2 * count :] += slopes.curvature(in_exposure, in_width)
-    with np.errstate(invalid="ignore"):
-        llf = float((rows.weight * loglike).sum())
-    return Point(
-        rows,
-        atoms,
-        llf if np.isfinite(llf) else -np.inf,
-        loglike,
-        gradient,
-        hessian,
-        counts,
-        np.concatenate(projected),
-    )
+        hessian[2 * count :, 2 * count :] += slopes.curvature(*pulls)
+    llf = float(llf) if np.isfinite(llf) else -np.inf
+    return Point(rows, atoms, llf, loglike, gradient, hessian, counts, projected)
 
 
 class Directional:
@@ -163,14 +146,14 @@ class Directional:
             constant = kernels.bin_moments(*(c[block] for c in columns), low, moments)
             return moments, constant
 
-        parts = run_threads(work, blocks(len(rows), 8))
-        moments = sum(part[0] for part in parts) / _FACTORIALS
+        moments, constant = sum_blocks(work, len(rows), 8)
+        moments = moments / _FACTORIALS
         polynomials = np.zeros((len(centers), kernels.TERMS + 1))
         polynomials[:, :-1] += moments[:, 0]
         polynomials[:, 1:] += moments[:, 1]
         used = polynomials.any(axis=1)
         self._polynomials, self._centers = polynomials[used], centers[used]
-        self._constant = sum(part[1] for part in parts) - rows.unconditioned
+        self._constant = constant - rows.unconditioned
 
     def __call__(self, log_frailty: Floats) -> Floats:
         """Return D and its first two derivatives in the log frailty: (3, points)."""

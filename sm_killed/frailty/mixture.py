@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .. import tables
-from ..exceptions import SizeError
+from ..exceptions import DataError, SizeError
 from . import covariance, gamma_likelihood, npmle
-from .covariance import Uncertainty
 from .distributions import Atoms, Estimate
+from .lifetimes import CENSORED
 from .likelihood import evaluate
 from .mixture_results import FrailtyMixtureResults
 from .model import FrailtyModel
@@ -102,10 +102,11 @@ class FrailtyMixture(FrailtyModel):
             )
         cov, exposure = self._cov_options(cov_type, groups), self._exposure
         params, free = self._start(start_params, fixed)
-        pilot, start = None, None
+        pilot = shape = start = None
         if free[-1]:
             pilot = gamma_likelihood.estimate(exposure, params, np.ones_like(free))
-            params[-1] = pilot.params[-1]
+            params[-1], last = pilot.params[-1], slice(len(free) - 1, len(free))
+            shape = covariance.of_gamma(exposure, pilot, np.ones_like(free), last)
             if start_params is None:
                 params[free] = pilot.params[free]
         elif start_params is None and free.any():
@@ -117,7 +118,7 @@ class FrailtyMixture(FrailtyModel):
                 start = Atoms(places, atoms["mass"].to_numpy())
         moved = np.append(free[:-1], False)
         found = npmle.at_shape(exposure, params, moved, start, max_atoms)
-        uncertainty = covariance.of_mixture(exposure, found, free, max_atoms, pilot)
+        uncertainty = covariance.of_mixture(exposure, found, free, max_atoms, shape)
         if objective == "spacings":
             found = npmle.by_spacings(exposure, found, max_atoms)
         jacobian = np.eye(len(free))[:, free][: None if free[-1] else -1]
@@ -165,8 +166,9 @@ class FrailtyMixture(FrailtyModel):
         assert isinstance(size, int | float | np.number)
         if not 0 < size * len(exposure.lifetimes) <= MAX_GRID_CELLS:
             raise SizeError(
-                f"The grid has {size:,} points for {len(exposure.lifetimes):,} distinct "
-                f"rows, and the limit is {MAX_GRID_CELLS:,} cells. fit() needs no grid."
+                f"The grid has {size:,} points for {len(exposure.lifetimes):,} "
+                f"distinct rows, and the limit is {MAX_GRID_CELLS:,} cells. fit() "
+                "needs no grid."
             )
         exposure.check(params)
         offset = exposure.offset(params)
@@ -182,9 +184,7 @@ class FrailtyMixture(FrailtyModel):
             return [] if constraints is None else constraints(mass, points)
 
         found = npmle.on_grid(exposure, params, points + offset, solver, limits)
-        certain = Uncertainty(
-            np.empty((0, 0)), np.empty((len(exposure.lifetimes), 0)), free[:0]
-        )
+        certain = covariance.of_mixture(exposure, found, free, None, None)
         jacobian, cov = np.empty((len(free) - 1, 0)), ("nonrobust", None)
         options = {"solver": solver}
         return FrailtyMixtureResults._of(
@@ -222,6 +222,13 @@ class FrailtyMixture(FrailtyModel):
         return self.exog_names + [self._shape_name] * (self.shape is None)
 
     def _check(self) -> None:
+        lives = self._exposure.lifetimes
+        if self.exog_names and not np.ptp(lives.upper[lives.outcome != CENSORED]):
+            raise DataError(
+                "All deaths fall at one age or in one interval, so a free mixture "
+                "cannot tell the size of a coefficient. Use GammaFrailty with shape=, "
+                "or a binary regression."
+            )
         if self.effect == "hazard" and self.exog_names and self.shape is None:
             raise ValueError(
                 "Coefficients on the hazard scale grow with the shape, which a free "

@@ -14,12 +14,13 @@ from ..reporting import Report
 from ..tables import Floats
 from . import npmle
 from .distributions import Atoms, Estimate
-from .exposure import Rows, log_increment
+from .exposure import log_increment
 from .functionals import Functional, Region
 from .likelihood import posterior
 from .predictions import Predictions, check_alpha
 from .profile import Estimator
 from .results import FrailtyResults
+from .rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -117,7 +118,7 @@ class FrailtyMixtureResults(FrailtyResults):
         )
 
         def below(cut: float, found: Estimate, places: Floats) -> Floats:
-            return 1.0 * (places <= cut + 1e-9)
+            return (places <= cut + 1e-9).astype(float)
 
         index, finite = pd.Index(cuts, name="log_frailty"), cuts[np.isfinite(cuts)]
         jumps = np.append(finite, finite + 1e-6)
@@ -222,15 +223,18 @@ class FrailtyMixtureResults(FrailtyResults):
     def _problems(self) -> list[tuple[type[Warning], str]]:
         problems = super()._problems()
         if not self._options.get("shape_converged", True):
-            message = "The gamma-frailty fit that gave the shape did not converge. Give shape=."
+            message = "The gamma fit that gave the shape did not converge. Give shape=."
             problems.append((ConvergenceWarning, message))
         return problems
 
     def _why_not_converged(self) -> str:
-        gap = f"The log-likelihood may be up to {self.optimality_gap:.3g} below its maximum"
-        if "solver" in self._options:
-            return f"{gap} on the grid: {self._options['solver']} stopped short. Try fit()."
-        return f"{gap} over mixtures, or the coefficients are still moving. Try a smaller shape."
+        start = f"The optimality gap is {self.optimality_gap:.3g}"
+        if solver := self._options.get("solver"):
+            return f"{start}: {solver} stopped short of the grid's maximum. Try fit()."
+        return (
+            f"{start}, and the likelihood is still rising. Try a smaller shape, fewer "
+            "terms, or max_atoms=."
+        )
 
     def _facts(self) -> list[tuple[str, Any]]:
         return [
@@ -248,22 +252,29 @@ class FrailtyMixtureResults(FrailtyResults):
 
     def _notes(self) -> list[str]:
         model, options, places = self.model, self._options, self._law.log_frailty
-        notes = {
-            "The shape was given, not estimated.": model.shape is not None,
-            "The shape is that of the gamma-frailty fit, since this likelihood has no "
-            "maximum in it. Standard errors include its uncertainty.": model.shape
-            is None,
-            "The atom at -inf never dies, so the mean life is infinite. See "
-            "remaining_life(horizon=).": places[0] == -np.inf,
-            "The atom at inf dies at the start of the first interval.": places[-1]
-            == np.inf,
-            f"Atoms and curves are given survival to entry, from age {model._earliest:g}. "
-            "With delayed entry the maximum may be local: the gap bounds the slope "
-            "toward other mixtures, not the gain.": model._exposure.lifetimes.entry.any(),
-            "The mixture maximizes the product of spacings, to which the gap "
-            "refers.": options.get("objective") == "spacings",
-            f"Atoms were limited to {options.get('max_atoms')}. The gap bounds what "
-            "more could gain.": options.get("max_atoms"),
-            "Atoms were fixed on a grid, to which the gap refers.": "solver" in options,
-        }
-        return [note for note, applies in notes.items() if applies]
+        notes = ["The shape was given, not estimated."]
+        if model.shape is None:
+            notes = [
+                "The shape is that of the gamma-frailty fit, since a free mixture has "
+                "no maximum in it. Standard errors include its uncertainty."
+            ]
+        if places[0] == -np.inf:
+            notes.append(
+                "The atom at -inf never dies, so the mean life is infinite. See "
+                "remaining_life(horizon=)."
+            )
+        if places[-1] == np.inf:
+            notes.append("The atom at inf dies at the start of the first interval.")
+        if model._exposure.lifetimes.entry.any():
+            notes.append(
+                f"Atoms and curves are given survival to age {model._earliest:g}, the "
+                "earliest entry. With delayed entry the maximum may be local: the gap "
+                "bounds the slope toward other mixtures, not the gain."
+            )
+        if options.get("objective") == "spacings":
+            notes.append("The mixture and the gap are for the product of spacings.")
+        if limit := options.get("max_atoms"):
+            notes.append(f"Atoms were limited to {limit}. The gap is to any number.")
+        if "solver" in options:
+            notes.append("The atoms were fixed on a grid, and the gap is for the grid.")
+        return notes

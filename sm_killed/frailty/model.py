@@ -142,6 +142,8 @@ class FrailtyModel:
         exog = pd.DataFrame(matrix, frame.index, design.names, copy=False)
         model = cls(time, exog, **columns, **options)
         model.formula, model._design, model._frame = formula, design, frame
+        for name in design.columns:  # so that the user's later edits do not reach them
+            frame[name] = frame[name].copy()
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -363,7 +365,7 @@ def _covariate_frame(exog: Any, time: pd.Series) -> pd.DataFrame:
     if exog is None:
         return pd.DataFrame(index=time.index)
     _check_rows(exog, "exog", time)
-    frame = pd.DataFrame(exog).set_axis(time.index)
+    frame = pd.DataFrame(exog).copy(deep=False)
     if frame.shape[1] > formulas.MAX_COLUMNS:
         raise SizeError(
             f"There are {frame.shape[1]:,} covariates, and the limit is "
@@ -372,7 +374,8 @@ def _covariate_frame(exog: Any, time: pd.Series) -> pd.DataFrame:
     names = [
         c.strip() if isinstance(c, str) else f"x{i + 1}" for i, c in enumerate(frame)
     ]
-    return frame.set_axis(names, axis=1)
+    frame.index, frame.columns = time.index, names
+    return frame
 
 
 def _is_intercept(name: str, values: pd.Series, is_named: bool) -> bool:

@@ -12,8 +12,9 @@ from scipy.optimize import nnls
 
 from ..tables import Booleans, Floats
 from .distributions import Atoms
-from .exposure import Exposure, Rows
+from .exposure import Exposure
 from .likelihood import Point, evaluate
+from .rows import Rows
 
 TOLERANCE = 1e-4
 _MAX_ROUNDS = 40
@@ -25,9 +26,9 @@ def tolerance(rows: Rows) -> float:
     return max(TOLERANCE, 1e-12 * rows.subjects)
 
 
-def rounding(llf: float, rows: Rows) -> float:
+def rounding(llf: float, subjects: float) -> float:
     """Return the change in a log-likelihood that rounding can explain."""
-    return 1e-14 * (abs(llf) + rows.subjects)
+    return 1e-14 * (abs(llf) + subjects)
 
 
 class Quadratic:
@@ -102,12 +103,13 @@ class Climb:
             if not (is_full or self.certified):
                 self._add_atoms(one=max_atoms is not None)
             elif self.settled or self.point.llf < before + 1e-7:
-                self.settled = True
+                # With delayed entry a maximum can be a kink, where the slope stays.
+                self.settled |= bool(self.point.rows.origin)
                 break
         return self
 
     def _accept(self, point: Point, slack: float = 0.0) -> bool:
-        floor = self.point.llf - rounding(self.point.llf, point.rows) - slack
+        floor = self.point.llf - rounding(self.point.llf, point.rows.subjects) - slack
         if point.llf >= floor:
             self.point = point
         return self.point is point
@@ -115,30 +117,41 @@ class Climb:
     def _try(self, atoms: Atoms, slack: float = 0.0) -> bool:
         return self._accept(evaluate(self.point.rows, atoms), slack)
 
+    def proposal(self) -> tuple[Floats, float]:
+        """Return the parameters after a Newton step, and twice its expected gain."""
+        local, params = self._local(), self.params.copy()
+        params[self.free] += local.move(1e-8)[2 * len(self.point.atoms) :]
+        return params, local.gain
+
+    def _local(self) -> Quadratic:
+        point = self.point
+        units = self.exposure.units(self.params)[self.free] / point.rows.subjects**0.5
+        moves = np.eye(len(point.gradient))[:, 2 * len(point.atoms) :] * units
+        return Quadratic(
+            point.gradient, point.hessian, np.hstack([tangent(point), moves])
+        )
+
     def _step(self) -> bool:
-        point, count = self.point, len(self.point.atoms)
-        units = self.exposure.units(self.params)[self.free]
-        moves = np.eye(len(point.gradient))[:, 2 * count :]
-        basis = np.hstack([tangent(point), moves * units / point.rows.subjects**0.5])
-        local = Quadratic(point.gradient, point.hessian, basis)
+        point, count, local = self.point, len(self.point.atoms), self._local()
         self.settled = local.gain < 1e-7
         at_atoms = np.abs(point.gradient[:count] / point.atoms.mass).max()
-        if not basis.size or (
+        if local.gain == 0 or (
             local.gain < 1e-9 and at_atoms < tolerance(point.rows) / 10
         ):
             return False
         for _ in range(12):
-            if self._move(local.move(self._damping), units):
+            if self._move(local.move(self._damping)):
                 self._damping = max(self._damping / 10, 1e-13)
                 return True
             self._damping = local.stiffer(self._damping)
         self._damping = 1e-4
         return False
 
-    def _move(self, move: Floats, units: Floats) -> bool:
+    def _move(self, move: Floats) -> bool:
         """Take as much of a move as keeps the masses positive, if that gains."""
         atoms, rows, params = self.point.atoms, self.point.rows, self.params.copy()
         growth, shift, change = np.split(move, [len(atoms), 2 * len(atoms)])
+        units = self.exposure.units(params)[self.free]
         reach = np.abs(change / units).max(initial=0)
         length = 1 / max(1, np.abs(shift).max(), -growth.min(), reach)
         factor = 1 + length * growth

@@ -1,6 +1,8 @@
 """The nonparametric maximum likelihood estimate, from a cold or a warm start."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +10,11 @@ from ..exceptions import DataError
 from ..tables import Booleans, Floats
 from . import gamma_likelihood, solver
 from .distributions import Atoms, Estimate
-from .exposure import Exposure, Rows
+from .exposure import Exposure
 from .lifetimes import CENSORED, EXACT, INTERVAL
 from .likelihood import Directional, evaluate, log_kernel
 from .newton import Climb
+from .rows import Rows
 
 # Above this many rows, the atoms are first found on finely binned ones.
 _MANY_ROWS = 3_000
@@ -52,17 +55,16 @@ def at_shape(
 ) -> Estimate:
     """Maximize the likelihood over the mixture and the `free` coefficients."""
     exposure.check(params)
-    return _maximize(
-        exposure.rows(params, free), exposure, params, free, start, max_atoms
-    )
+    return _maximize(exposure.rows, exposure, params, free, start, max_atoms)
 
 
 def by_spacings(exposure: Exposure, found: Estimate, max_atoms: int | None) -> Estimate:
     """Replace an estimate's mixture with the one of greatest product of spacings."""
     assert isinstance(found.law, Atoms)
     rows, fixed = exposure.rows(found.params), np.zeros(len(found.params), dtype=bool)
+    spaced = spacing_rows(rows)
     best = _maximize(
-        spacing_rows(rows), exposure, found.params, fixed, found.law, max_atoms
+        lambda *_: spaced, exposure, found.params, fixed, found.law, max_atoms
     )
     assert isinstance(best.law, Atoms)
     converged = found.converged and best.converged
@@ -78,38 +80,52 @@ def refine(rows: Rows, atoms: Atoms, exposure: Exposure, params: Floats) -> Atom
 
 
 def _maximize(
-    rows: Rows,
+    rows_at: Callable[[Floats, Booleans], Rows],
     exposure: Exposure,
     params: Floats,
     free: Booleans,
     start: Atoms | None,
     max_atoms: int | None,
 ) -> Estimate:
-    def climb_from(atoms: Atoms) -> Estimate | None:
-        if len(rows) > _MANY_ROWS and max_atoms is None:
-            atoms = refine(rows.binned(_FINE_BIN, spread=True), atoms, exposure, params)
-        point = evaluate(rows, atoms)
-        if not np.isfinite(point.llf):
-            return None
-        climb = Climb(point, exposure, params, free).finish(max_atoms)
-        point, origin = climb.point, float(climb.point.rows.origin)
+    """Climb from the start, and from a cold one if there is none or that fails."""
+
+    def begin(params: Floats, atoms: Atoms | None) -> Climb:
+        rows = rows_at(params, free)
+        if max_atoms is None:
+            is_large = len(rows) > _MANY_ROWS
+            bins = rows.binned(_FINE_BIN, spread=True) if is_large else rows
+            atoms = atoms or solver.first_mixture(bins)
+            atoms = refine(bins, atoms, exposure, params) if is_large else atoms
+        elif atoms is None:
+            deaths = rows.weight[rows.outcome != CENSORED].sum()
+            atoms = Atoms(np.log([deaths / (rows.weight @ rows.upper)]), np.ones(1))
+        return Climb(evaluate(rows, atoms), exposure, params, free)
+
+    def climb_from(atoms: Atoms | None) -> Estimate:
+        climb = begin(params, atoms)
+        if climb.point.llf == -np.inf:
+            return Estimate(params, climb.point.atoms, -np.inf, False, gap=np.inf)
+        # On many rows, the mixture is cheaper to find anew on bins than to carry along.
+        for _ in range(10 * (len(climb.point.rows) > _MANY_ROWS and free.any())):
+            moved, gain = climb.proposal()
+            if max_atoms or gain < 1 or not exposure.can_reach(moved):
+                break
+            trial = begin(moved, climb.point.atoms)
+            if not trial.point.llf > climb.point.llf:
+                break
+            climb = trial
+        point = climb.finish(max_atoms).point
         converged = climb.settled and (max_atoms is not None or climb.certified)
+        origin = float(point.rows.origin)
         return Estimate(
             climb.params, point.atoms, point.llf, converged, origin, point.gap
         )
 
-    warm = None if start is None else climb_from(start)
-    if warm is not None and warm.converged:
+    if start is None:
+        return climb_from(None)
+    if (warm := climb_from(start)).converged:
         return warm
-    if max_atoms is None:
-        cold = climb_from(solver.first_mixture(rows))
-    else:
-        deaths = rows.weight[rows.outcome != CENSORED].sum()
-        cold = climb_from(
-            Atoms(np.log([deaths / (rows.weight @ rows.upper)]), np.ones(1))
-        )
-    assert cold is not None  # these starts give every row some likelihood
-    return cold if warm is None or cold.converged or cold.llf > warm.llf else warm
+    return max(climb_from(None), warm, key=lambda found: (found.converged, found.llf))
 
 
 def spacing_rows(rows: Rows) -> Rows:
@@ -131,7 +147,7 @@ def spacing_rows(rows: Rows) -> Rows:
     deaths = np.bincount(codes, rows.weight[exact])
     firsts, starts = np.minimum(deaths, 1), np.append(0.0, ends[:-1])
     other = ~exact & (rows.weight > 0)
-    parts = [
+    parts: list[tuple[Any, ...]] = [
         (starts, np.log(ends - starts), INTERVAL, firsts),
         (ends, np.log(ends), EXACT, deaths - firsts),
         (ends[-1:], 0.0, CENSORED, 1.0),

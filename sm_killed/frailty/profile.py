@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.optimize import brentq
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
+from ..inference import find_edge
 from ..parallel import run_tasks
 from ..tables import Booleans, Floats
 from . import spacings
@@ -68,7 +68,7 @@ class Path:
     def test(self, found: Estimate) -> spacings.SpacingsTest:
         """Test a fit's spacings, with the same draws at every value."""
         fitted = int(self.free.sum() - self.free[self.position])
-        return spacings.test(self.exposure, found, fitted, self.seed, *self.ages)
+        return spacings.run(self.exposure, found, fitted, self.seed, *self.ages)
 
     def likelihood_row(self, value: float) -> tuple[float, ...]:
         """Return the convergence and log-likelihood at a value."""
@@ -188,8 +188,17 @@ class Profile:
             )
             warnings.warn(message, ValueWarning, stacklevel=2)
         else:
-            upper = self._edge(margin, inside, step) if self.has_maximum else np.inf
-            ends = [self._edge(margin, inside, -step), upper]
+            # A value out of floating point's range cannot be rejected.
+            def reachable(value: float) -> float:
+                return margin(value) if self._allows(value) else 1.0
+
+            is_positive = path.is_shape and path.exposure.family.name == "weibull"
+            ends = [
+                find_edge(reachable, inside, -step, 0 if is_positive else -np.inf),
+                np.inf,
+            ]
+            if self.has_maximum:
+                ends[1] = find_edge(reachable, inside, step, np.inf)
         return pd.Series(ends, ["lower", "upper"], name=self.name)
 
     def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
@@ -212,20 +221,3 @@ class Profile:
 
     def _allows(self, value: float) -> bool:
         return self._path.exposure.can_reach(self._path.params(value))
-
-    def _edge(
-        self, margin: Callable[[float], float], inside: float, step: float
-    ) -> float:
-        """Walk out from an accepted value, and return where rejection starts."""
-        is_positive = (
-            self._path.is_shape and self._path.exposure.family.name == "weibull"
-        )
-        tolerance = 1e-4 * abs(step)
-        for _ in range(12):
-            outside = max(inside + step, inside / 2) if is_positive else inside + step
-            if not self._allows(outside):
-                break
-            if margin(outside) < 0:
-                return float(brentq(margin, inside, outside, xtol=tolerance))
-            inside, step = outside, 2 * step
-        return 0.0 if is_positive and step < 0 else float(np.copysign(np.inf, step))

@@ -11,15 +11,18 @@ import numpy as np
 
 from ..tables import Floats
 from .distributions import Atoms
-from .exposure import Rows
 from .lifetimes import CENSORED
 from .likelihood import log_kernel
+from .rows import Rows
 
 Constraints = Callable[[Any], Sequence[Any]]
 
 _BIN = 0.4
 _MAX_BINS = 150
 _HEAVY = 200
+
+# Shorter steps keep Clarabel off the exponential cone's edge, where it stalls.
+_SETTINGS = {"CLARABEL": {"max_step_fraction": 0.9}}
 
 
 def first_mixture(rows: Rows) -> Atoms:
@@ -165,7 +168,7 @@ def _solve(problem: Any, mass: Any, solver: str) -> Floats | None:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         try:
-            problem.solve(solver=solver)
+            problem.solve(solver=solver, **_SETTINGS.get(solver, {}))
         except cp.SolverError:
             return None
     if mass.value is None or not np.isfinite(mass.value).all():

@@ -52,7 +52,7 @@ def statistic(uniforms: Floats) -> float:
     return float(total / np.sqrt(count * (np.pi**2 / 6 - 1)))
 
 
-def test(
+def run(
     exposure: Exposure,
     found: Estimate,
     fitted: int,
