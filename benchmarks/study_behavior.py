@@ -85,7 +85,9 @@ def variances(days=4000):
                     common
                 ],
             }
-            ranges = (f"{k} {v.min():.2f}-{v.max():.2f}" for k, v in ratios.items())
+            ranges = (
+                f"{k} {v.min():.2f}-{v.max():.2f}" for k, v in ratios.items() if len(v)
+            )
             print(f"{design:<29}{cov_type:<11}", *ranges, sep="  ", flush=True)
 
 
@@ -116,8 +118,8 @@ def screen(replications=1000):
     study("No association, 80 flies censored at day 60", censored, band, replications)
 
 
-def recover(seed):
-    daily, lifespans = cohort(seed)
+def recover(seed, **options):
+    daily, lifespans = cohort(seed, **options)
     table = daily.screen(lifespans, event="died", draws=999, rng=seed)
     frame = daily.to_frame(lifespans, "eating", event="died")
     model = sk.KilledRandomWalk.from_formula(
@@ -145,8 +147,10 @@ def recover(seed):
     }
 
 
-def recovery(replications=100):
-    study("Planted association, 27 flies", recover, lambda name: None, replications)
+def recovery():
+    study("Planted association, 10 s in 90", recover, {}.get, 100)
+    sparse = partial(recover, watch=600, cages=24)
+    study("Planted association, 10 minutes in 4 hours", sparse, {}.get, 200)
 
 
 def divergence(days=500):
@@ -163,7 +167,7 @@ def divergence(days=500):
 
 
 def mice():
-    """Real sleep bouts: estimated variances beside the spread between a mouse's days."""
+    """Estimated variances beside the spread between the days of real mice."""
     log = pd.read_csv(DATA / "mouse_sleep_bouts.csv")
     columns = {"subject": "mouse", "time": "onset_s", "duration": "duration_s"}
     table = {}

@@ -66,7 +66,7 @@ def simulate_behavior_log(
     association : float
         The effect of aging on the log hazard.
     loading : float
-        The effect of aging on the log rates into eating, and so on its logit.
+        The effect of aging on the log rates into eating, and nearly on its logit.
     watch : float
         The seconds for which the camera stays on a cage.
     cages : int
