@@ -91,10 +91,14 @@ def rejections(seed, frailty):
 
     def fit(data, formula="age ~ 1", shape=2.0, **options):
         model = sk.FrailtyMixture.from_formula(formula, data, shape=shape, **options)
-        return model.fit()
+        with warnings.catch_warnings(action="ignore"):
+            return model.fit()
 
     exact, rounded = fit(plain), fit(tied)
     grouped = censored(census, np.ceil(census["stop"]))
+    late = cohort(seed, frailty, baseline="gompertz", n=5 * SUBJECTS)
+    late = censored(late[late["age"] > late["enter"]].head(SUBJECTS), 95)
+    options = {"baseline": "gompertz", "shape": 0.1, "entry": "enter", "event": "died"}
     tests = {
         "no ties": exact.test_spacings,
         "no ties, covariates": fit(data, "age ~ dose + treated").test_spacings,
@@ -102,6 +106,9 @@ def rejections(seed, frailty):
         "ties": rounded.test_spacings,
         "ties, ages to 40": partial(rounded.test_spacings, max_age=40),
         "ties, grouped, censored": fit(grouped, interval=1, event="died").test_spacings,
+        "no ties, delayed entry": fit(
+            late, "age ~ dose + treated", **options
+        ).test_spacings,
     }
     rng = np.random.default_rng([seed, 1])
     outcomes = {
@@ -113,17 +120,16 @@ def rejections(seed, frailty):
 
 
 def bounds(seed, frailty):
-    """Tell whether the likelihood-ratio bounds cover survival at the center."""
-    model = sk.FrailtyMixture.from_formula(
-        "age ~ dose + treated", cohort(seed, frailty), shape=2
-    )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = model.fit().survival_bounds(30, {"dose": 1.0, "treated": 0}).iloc[0]
+    """Tell whether the bounds on survival, and the one on the shape, cover."""
+    data = cohort(seed, frailty)
+    res = sk.FrailtyMixture.from_formula("age ~ dose + treated", data, shape=2).fit()
+    found = res.survival_bounds(30, {"dose": 1.0, "treated": 0}).iloc[0]
     truth = LAPLACE[frailty](np.exp(2 * TRUTH["dose"]))
+    default = sk.FrailtyMixture.from_formula("age ~ dose + treated", data).fit()
+    lowest = default.profile("shape", [default.shape]).conf_int()["lower"]
     return {
-        "bounds cover": found["lower"] <= truth <= found["upper"],
-        "warned": bool(caught),
+        "covers survival": found["lower"] <= truth <= found["upper"],
+        "shape is above its bound": lowest <= 2,
     }
 
 

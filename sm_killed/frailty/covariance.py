@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ..inference import invert_information, sandwich
+from ..parallel import serial_blas
 from ..tables import Booleans, Floats, Integers
 from . import gamma_likelihood, npmle
 from .distributions import Atoms, Estimate, Gamma
@@ -55,6 +56,7 @@ class Clusters:
         return int(self.codes.max()) + 1
 
 
+@serial_blas()
 def covariance(
     found: Uncertainty, cov_type: str, weight: Floats, clusters: Clusters | None
 ) -> Floats:
@@ -78,6 +80,7 @@ def covariance(
     return (back * np.maximum(ratios, 1)) @ back.T
 
 
+@serial_blas()
 def of_gamma(
     exposure: Exposure, found: Estimate, free: Booleans, wanted: slice = slice(None)
 ) -> Uncertainty:
@@ -96,6 +99,7 @@ def of_gamma(
     return Uncertainty(inverse[wanted, wanted], influence, unidentified[wanted])
 
 
+@serial_blas()
 def of_mixture(
     exposure: Exposure,
     found: Estimate,

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..exceptions import SizeError
 from ..hazards import Family
+from ..parallel import serial_blas
 from ..tables import Booleans, Floats, Integers
 from .lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
 from .rows import Rows, Slopes, sum_blocks
@@ -35,6 +36,7 @@ class Exposure:
     scale: Floats
 
     @classmethod
+    @serial_blas()
     def of(cls, lives: Lifetimes, family: Family, on_time: bool) -> "Exposure":
         """Center and scale some lifetimes."""
         deaths = lives.weight * (lives.outcome != CENSORED)

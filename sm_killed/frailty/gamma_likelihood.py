@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..parallel import serial_blas
 from ..tables import Booleans, Floats
 from .distributions import Estimate, Gamma
 from .exposure import Exposure
@@ -75,6 +76,7 @@ def rough_estimate(exposure: Exposure, params: Floats, free: Booleans) -> Estima
     return Estimate(params, Gamma(float(log_level), 0.25), -np.inf, False)
 
 
+@serial_blas()
 def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Estimate:
     here = evaluate(exposure.rows(params, free, from_entry=False), law)
     damping, gain, subjects = 1e-4, np.inf, exposure.lifetimes.weight.sum()

@@ -197,6 +197,7 @@ def read(
     if freq_weights is None:
         return table
     weight = tables.numbers(freq_weights, who, nonnegative=True)
+    _check_thousands(freq_weights, weight, who)
     lives = replace(lives, weight=table.by_subject(freq_weights, weight))
     return Table(lives, rows, labels)
 
@@ -250,6 +251,21 @@ def _between(
     remedy = "Give bounds=(lower, upper) in that order."
     tables.refuse(bounds[1], upper < lower, "is below the lower bound", remedy, who)
     return lower, upper, died
+
+
+def _check_thousands(values: pd.Series, weight: Floats, who: np.ndarray | None) -> None:
+    """Refuse counts such as 1.733 among whole ones: the dot may mark thousands."""
+    is_fraction = weight % 1 != 0
+    if not is_fraction.any() or is_fraction.mean() > 0.9 or weight.max() >= 1000:
+        return
+    fractions = weight[is_fraction]
+    has_three, has_two = (np.allclose(fractions.round(d), fractions, 0) for d in (3, 2))
+    if has_three and not has_two and fractions.min() > 1:
+        remedy = (
+            "If the dot marks thousands, read the file with thousands='.' and "
+            "decimal=','. If these are fractions of subjects, round them to two places."
+        )
+        tables.refuse(values, is_fraction, "mixes counts with decimals", remedy, who)
 
 
 def _check_entry(

@@ -68,7 +68,7 @@ class Point:
             _, rise, bend = derivative(place)
             left = np.where(rise > 0, place, left)
             right = np.where(rise > 0, right, place)
-            target = place - rise / np.minimum(bend, -1e-300)
+            target = place - rise / np.minimum(bend, -np.abs(rise) / 10 - 1e-300)
             inside = (left <= target) & (target <= right)
             place = np.where(inside, target, (left + right) / 2)
         place = np.append(place, [-np.inf, np.inf])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..exceptions import DataError
+from ..parallel import serial_blas
 from ..tables import Booleans, Floats
 from . import gamma_likelihood, solver
 from .distributions import Atoms, Estimate
@@ -79,6 +80,7 @@ def refine(rows: Rows, atoms: Atoms, exposure: Exposure, params: Floats) -> Atom
     return Climb(point, exposure, params, fixed).finish().point.atoms
 
 
+@serial_blas()
 def _maximize(
     rows_at: Callable[[Floats, Booleans], Rows],
     exposure: Exposure,

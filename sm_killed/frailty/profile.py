@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.optimize import brentq
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 from ..inference import find_edge
@@ -51,6 +52,21 @@ class Path:
     def is_shape(self) -> bool:
         """Whether the parameter is the shape."""
         return self.position == len(self.free) - 1
+
+    @property
+    def center(self) -> float:
+        """The parameter's estimate."""
+        return float(self.estimate.params[self.position])
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ends of the parameter's range."""
+        is_positive = self.is_shape and self.exposure.family.name == "weibull"
+        return 0.0 if is_positive else -np.inf, np.inf
+
+    def allows(self, value: float) -> bool:
+        """Tell whether a value is within floating point's range."""
+        return self.exposure.can_reach(self.params(value))
 
     def params(self, value: float) -> Floats:
         """Return the estimate with this parameter changed."""
@@ -153,52 +169,10 @@ class Profile:
         check_alpha(alpha)
         if IGNORES_CLUSTERS in self.notes:
             warnings.warn(IGNORES_CLUSTERS, ValueWarning, stacklevel=2)
-        path = self._path
-        center = float(path.estimate.params[path.position])
-        candidates, step = [center], self._step
         if self.objective == "likelihood" and self.has_maximum:
-            if not path.free[path.position]:
-                raise ValueError(
-                    f"{self.name!r} was fixed. Profile a fit that frees it."
-                )
-            top = max(path.estimate.llf, self.llf.max())
-            candidates.append(float(self.llf.idxmax()))
-
-            def margin(value: float) -> float:
-                drop = max(top - path.fit(value).llf, 0)
-                return float(stats.norm.isf(alpha / 2) - np.sqrt(2 * drop))
-
+            ends = self._wilks(alpha)
         else:
-            step = 0.1 * path.exposure.units(path.estimate.params)[path.position]
-            candidates += sorted(self.values, key=lambda value: abs(value - center))
-            if not self.has_maximum:  # fit only improves with the shape
-                candidates += [center + step * times for times in (5, 10, 20)]
-
-            def margin(value: float) -> float:
-                return path.test(path.fit(value)).pvalue - alpha
-
-        ends = [np.nan, np.nan]
-        inside = next(
-            (v for v in candidates if self._allows(v) and margin(v) > 0), None
-        )
-        if inside is None:
-            message = (
-                f"The spacings test rejects every {self.name} tried, so the set is "
-                "empty. Try other values, another baseline, or max_age=."
-            )
-            warnings.warn(message, ValueWarning, stacklevel=2)
-        else:
-            # A value out of floating point's range cannot be rejected.
-            def reachable(value: float) -> float:
-                return margin(value) if self._allows(value) else 1.0
-
-            is_positive = path.is_shape and path.exposure.family.name == "weibull"
-            ends = [
-                find_edge(reachable, inside, -step, 0 if is_positive else -np.inf),
-                np.inf,
-            ]
-            if self.has_maximum:
-                ends[1] = find_edge(reachable, inside, step, np.inf)
+            ends = self._not_rejected(alpha)
         return pd.Series(ends, ["lower", "upper"], name=self.name)
 
     def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
@@ -219,5 +193,65 @@ class Profile:
             self.llf - top, "Log-likelihood less its maximum", level, ax
         )
 
-    def _allows(self, value: float) -> bool:
-        return self._path.exposure.can_reach(self._path.params(value))
+    def _wilks(self, alpha: float) -> list[float]:
+        path, cut = self._path, stats.norm.isf(alpha / 2)
+        if not path.free[path.position]:
+            raise ValueError(f"{self.name!r} was fixed. Profile a fit that frees it.")
+        estimate = (path.estimate.llf, path.center)
+        top, center = max(estimate, (self.llf.max(), self.llf.idxmax()))
+
+        def margin(value: float) -> float:
+            drop = top - path.fit(value).llf if path.allows(value) else 0
+            return float(cut - np.sqrt(2 * max(drop, 0)))
+
+        steps = zip((-self._step, self._step), path.limits, strict=True)
+        return [find_edge(margin, center, step, limit) for step, limit in steps]
+
+    def _not_rejected(self, alpha: float) -> list[float]:
+        """Return the extremes of the values that the spacings test accepts.
+
+        A chance rejection can lie between them, so the search goes on to a firm one.
+        """
+        path = self._path
+        pvalues: dict[float, float] = {}
+
+        def pvalue(value: float) -> float:
+            if value not in pvalues:
+                pvalues[value] = path.test(path.fit(value)).pvalue
+            return pvalues[value]
+
+        unit = path.exposure.units(path.estimate.params)[path.position]
+        for sign in -1, 1:
+            for distance in sign * (1.25 ** np.arange(12) - 1) / 2.5:
+                value = path.center + distance * unit
+                if path.limits[0] == 0:
+                    value = path.center * np.exp(distance)
+                if not path.allows(value):
+                    break
+                if sign > 0 and not self.has_maximum:  # the fit only improves from here
+                    if pvalue(value) > alpha:
+                        break
+                elif pvalue(value) < alpha / 1000:
+                    break
+        if self.pvalues is not None:
+            pvalues.update(self.pvalues.items())
+        accepted = [value for value, p in pvalues.items() if p > alpha]
+        if not accepted:
+            message = (
+                f"The spacings test rejects every {self.name} tried, so the set is "
+                "empty. Try other values, another baseline, or max_age=."
+            )
+            warnings.warn(message, ValueWarning, stacklevel=3)
+            return [np.nan, np.nan]
+
+        def edge(inside: float, outside: float | None, limit: float) -> float:
+            if outside is None:
+                return limit
+            return brentq(
+                lambda v: pvalue(v) - alpha, inside, outside, xtol=1e-3 * unit
+            )
+
+        low, high = min(accepted), max(accepted)
+        below = max((v for v in pvalues if v < low), default=None)
+        above = min((v for v in pvalues if v > high and self.has_maximum), default=None)
+        return [edge(low, below, path.limits[0]), edge(high, above, np.inf)]

@@ -27,6 +27,7 @@ def spoiled(column, value, data=None, row=4):
         ("dose", None, "'dose' has missing"),
         ("group", "A ", "'group' has labels that differ only by case"),
         ("cage", -3, "'cage' has negative"),
+        ("cage", 1.733, "'cage' mixes counts with decimals.*thousands"),
     ],
 )
 def test_a_bad_cell_is_named(column, value, message):
