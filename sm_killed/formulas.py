@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import Formula, ModelSpec
-from formulaic.errors import FactorEvaluationError, FormulaicError
+from formulaic.errors import DataMismatchWarning, FactorEvaluationError, FormulaicError
 from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
 from numpy.typing import ArrayLike
@@ -247,8 +248,15 @@ class Design:
     def _evaluate(self, spec: ModelSpec, clean: pd.DataFrame) -> Any:
         modules = {name: import_module(path) for name, path in self.modules.items()}
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                # formulaic would code a label that it has not seen as the reference.
+                warnings.simplefilter("error", DataMismatchWarning)
                 return spec.get_model_matrix(clean, context=modules | self.objects)
+        except DataMismatchWarning as warning:
+            unseen = str(warning).partition(". They are")[0]
+            raise DataError(
+                f"{self.formula!r} meets labels not seen in the fit. {unseen}."
+            ) from None
         except FactorEvaluationError as error:
             raise DataError(
                 f"{error} Check the names in the formula against the table's columns."
@@ -312,7 +320,10 @@ def _quote_names(formula: str, columns: pd.Index) -> str:
 
 def _is_per_row(value: Any, rows: int) -> bool:
     """Tell a stray vector, which cannot follow the rows when they are reordered."""
-    return isinstance(value, np.ndarray | pd.Series | list) and len(value) == rows
+    return (
+        isinstance(value, np.ndarray | pd.Series | pd.DataFrame | list)
+        and len(value) == rows
+    )
 
 
 def _holds_labels(values: pd.Series, marked: bool) -> bool:

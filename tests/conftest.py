@@ -4,6 +4,8 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+from sm_killed.parallel import serial_blas
+
 matplotlib.use("Agg")
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +22,13 @@ def shared_data():
         return DATA / name
 
     return locate
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_blas_thread():
+    """Tests run side by side, and BLAS' own threads would fight over the cores."""
+    with serial_blas():
+        yield
 
 
 @pytest.fixture(autouse=True)

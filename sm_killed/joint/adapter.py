@@ -161,7 +161,7 @@ class PanelModel(MLEModel):
     def update(
         self, params: Any, transformed: bool = True, includes_fixed: bool = False
     ) -> Floats:
-        """Fill statsmodels' matrices, which describe the markers and ignore survival."""
+        """Fill statsmodels' matrices, which model the markers and ignore survival."""
         params = self._vector(params, transformed, includes_fixed)
         spec, panel = self._spec, self._live.panel
         markers = spec.layout.markers

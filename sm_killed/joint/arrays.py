@@ -45,7 +45,7 @@ def as_table(
     if keywords.get("hazard") is not None:
         names = add(keywords["hazard"], "w")
         keywords["hazard"] = " + ".join(f"`{name}`" for name in names)
-    if np.shape(keywords.get("causes")) == (len(columns[markers[0]]),):
+    if np.shape(keywords.get("causes", ())) == (len(columns[markers[0]]),):
         (keywords["causes"],) = add(keywords["causes"], "cause")
 
     terms = ["1"] if exog is None else ["0"]

@@ -22,7 +22,7 @@ _CHUNK = 20_000
 
 
 class Moments(NamedTuple):
-    """Means, variances and the logs of the exponential's means, as (points, columns)."""
+    """The mean, variance and log E exp of some signals, as (points, signals)."""
 
     mean: Floats
     var: Floats
@@ -95,7 +95,11 @@ class Setting:
     ) -> Paths:
         """Return paths that survive to `alive`, and see measurements to `obs_stop`."""
         return build_paths(
-            *(self.spec, self.panel, self.rule, subjects, alive),
+            self.spec,
+            self.panel,
+            self.rule,
+            subjects,
+            alive,
             obs_stop=obs_stop,
             known=known,
             origins=self._origins(subjects, alive, obs_stop),
@@ -122,7 +126,9 @@ class Setting:
         for start in range(0, max(len(subjects), 1), _CHUNK):
             part = slice(start, start + _CHUNK)
             paths = self.paths(
-                *(subjects[part], alive[part], obs_stop[part]),
+                subjects[part],
+                alive[part],
+                obs_stop[part],
                 None if known is None else known[part],
                 times[part],
             )
@@ -206,7 +212,11 @@ class Setting:
                 keys, axis=0, return_index=True, return_inverse=True
             )
             paths = build_paths(
-                *(self.spec, panel, self.rule, subjects[deep[one]], time[one]),
+                self.spec,
+                panel,
+                self.rule,
+                subjects[deep[one]],
+                time[one],
                 obs_stop=seen[one],
                 origins=(index[deep[one]], states),
             )

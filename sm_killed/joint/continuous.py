@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -74,8 +74,8 @@ class JointModel(KilledStateSpace):
                 )
             if self.process == ["intercept"]:
                 raise ValueError(
-                    "association='slope' needs process='slope' or 'integrated-ou': with "
-                    "a random intercept alone, slopes do not differ between subjects."
+                    "association='slope' needs process='slope' or 'integrated-ou': "
+                    "with a random intercept alone, all subjects have one slope."
                 )
         super().__init__(endog, exog, **keywords)
 
@@ -210,7 +210,7 @@ class _Processes:
         self.parameters.append(Parameter(*declaration))
         return len(self.parameters) + 1
 
-    def _add_covariance(self, processes: list[str]) -> Any:
+    def _add_covariance(self, processes: Sequence[str]) -> Any:
         """Declare a covariance over copies and processes; return its positions."""
         life = self.layout.lifetime
         power = {"slope": 2, "brownian": 1, "integrated-ou": 2}
@@ -224,7 +224,7 @@ class _Processes:
         for i, name in enumerate(names):
             start = sizes[i] / max(len(self.process), 1.5)
             positions[i, i] = self._add(f"var.{name}", start, "variance", sizes[i])
-        for i, j in zip(*np.triu_indices(len(members), 1), strict=True):
+        for i, j in combinations(range(len(members)), 2):
             scale = np.sqrt(sizes[i] * sizes[j])
             position = self._add(f"cov.{names[i]}.{names[j]}", 0.0, "real", scale)
             positions[i, j] = positions[j, i] = position
@@ -309,7 +309,9 @@ class _Processes:
                 [
                     self._add(
                         tagged(ASSOCIATION + kind, tag, cause),
-                        *(0.0, "real", per_time[kind] / self.layout.markers[k].sd),
+                        0.0,
+                        "real",
+                        per_time[kind] / self.layout.markers[k].sd,
                     )
                     for kind in self.kinds
                     for k, tag in enumerate(self.copies)

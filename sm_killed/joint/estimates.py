@@ -1,7 +1,6 @@
 """Inference from a fit, with subjects as the units."""
 
-import pickle
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +14,7 @@ from statsmodels.tsa.statespace.mlemodel import MLEResults
 
 from .. import storage, tables
 from ..exceptions import ApproximationWarning, IdentificationWarning
-from ..inference import mask_unidentified, sandwich
+from ..inference import mask_unidentified
 from ..parallel import Seed
 from ..tables import Floats
 from .chart import Chart
@@ -31,11 +30,14 @@ if TYPE_CHECKING:
 class Estimates(MLEResults):
     """The estimates of a fit, their covariance, and what to beware of."""
 
+    model: "KilledStateSpace"
+    cov_kwds: dict[str, Any]
+
     def __init__(
-        self, model: "KilledStateSpace", fit: Fit, cov_type: str, clusters: Any
+        self, model: "KilledStateSpace", fit: Fit, cov_type: str, counts: dict[str, int]
     ) -> None:
         # MLEResults' own constructor needs the stacked filter's output, and is skipped.
-        self._spec, self._fit, self._clusters = model._spec, fit, clusters
+        self._spec, self._fit, self._counts = model._spec, fit, counts
         names = self._spec.names
         LikelihoodModelResults.__init__(self, model, pd.Series(fit.params, names))
         self.data, self.param_names = model.data, list(names)
@@ -45,16 +47,10 @@ class Estimates(MLEResults):
         self.cov_type, self.cov_kwds = cov_type, {}
         self.converged = fit.converged
         self.mle_retvals = {"converged": fit.converged, "iterations": fit.iterations}
-        self.nobs = self.nobs_effective = model.nobs
-        self.n_subjects = len(fit.loglike)
+        self.nobs = self.nobs_effective = counts["rows"]
+        self.n_subjects = counts["subjects"]
         self.df_model = int(fit.free.sum())
         self.df_resid = self.n_subjects - self.df_model
-        panel = model._panel
-        self._facts = {
-            "measurements": len(panel.obs_time),
-            "events": int(np.sum(panel.known.cause >= 0)) if len(panel) else 0,
-            "entrants": int(np.sum(panel.known.entry > 0)) if len(panel) else 0,
-        }
 
     @property
     def llf(self) -> float:
@@ -178,7 +174,9 @@ class Estimates(MLEResults):
         tables.choice("method", method, ("wald", "profile"))
         if not 0 < alpha < 1:
             raise ValueError("alpha= must lie between 0 and 1.")
-        names = self.param_names if cols is None else list(np.atleast_1d(cols))
+        names: list[Any] = (
+            self.param_names if cols is None else list(np.atleast_1d(cols))
+        )
         names = [
             self.param_names[n] if np.issubdtype(type(n), np.integer) else str(n)
             for n in names
@@ -231,7 +229,10 @@ class Estimates(MLEResults):
                 if np.isfinite(fit.gain)
                 else "the point reached is not a maximum"
             )
-            message = f"The fit did not converge: {left}. Raise maxiter=, or simplify the model."
+            message = (
+                f"The fit did not converge: {left}. Raise maxiter=, or simplify the "
+                "model."
+            )
             found.append((ConvergenceWarning, message))
         if fit.unidentified.any():
             message = (
@@ -241,28 +242,27 @@ class Estimates(MLEResults):
             found.append((IdentificationWarning, message))
         if not fit.accurate:
             message = (
-                "The likelihood's error could not be brought within tolerance: sampling "
-                f"leaves {fit.monte_carlo_error:.2g} and the hazard's integral "
-                f"{fit.quadrature_error:.2g}. Raise draws=, or check the time's origin."
+                "The likelihood's error could not be brought within tolerance: "
+                f"sampling leaves {fit.monte_carlo_error:.2g} and the hazard's "
+                f"integral {fit.quadrature_error:.2g}. Raise draws=, or check the "
+                "time's origin."
             )
             found.append((ApproximationWarning, message))
         return found
 
     def remove_data(self) -> None:
-        """Drop the subjects' rows and labels. Predictions for new data still work."""
-        self.cov_params_default  # noqa: B018
+        """Drop all that is kept by subject. Predictions for new data still work."""
+        self._fit = replace(self._fit, loglike=np.empty(0))
         self.model = self.model._on(Panel.empty(self._spec.layout))
         self.data = self.model.data
-        kept = {"cov_params_default", "bse"}
-        for name in set(vars(self)) - kept:
+        for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Pickle the results as plain data. Load only files that you trust."""
-        saved = self
+        saved = type(self)(self.model, self._fit, self.cov_type, self._counts)
         if remove_data:
-            saved = pickle.loads(pickle.dumps(self))
             saved.remove_data()
         super(Estimates, saved).save(fname)
 
@@ -271,12 +271,10 @@ class Estimates(MLEResults):
             "fit": asdict(self._fit),
             "names": self.param_names,
             "cov_type": self.cov_type,
-            "clusters": self._clusters,
-            "facts": self._facts | {"rows": self.nobs},
+            "counts": self._counts,
         }
-        return storage.reduce(
-            type(self.model), self.model._to_plain() | {"results": results}
-        )
+        state = self.model._to_plain() | {"results": results}
+        return storage.reduce(type(self.model), state)
 
     @classmethod
     def _restore(cls, model: "KilledStateSpace", state: dict[str, Any]) -> Self:
@@ -285,10 +283,7 @@ class Estimates(MLEResults):
                 f"The saved parameters are {state['names']}, but "
                 f"{type(model).__name__} now has {model.param_names}."
             )
-        results = cls(model, Fit(**state["fit"]), state["cov_type"], state["clusters"])
-        results._facts = state["facts"]
-        results.nobs = results.nobs_effective = state["facts"]["rows"]
-        return results
+        return cls(model, Fit(**state["fit"]), state["cov_type"], state["counts"])
 
     @property
     def _fitted_panel(self) -> Panel:
@@ -297,20 +292,9 @@ class Estimates(MLEResults):
     def _setting(self, panel: Panel) -> Setting:
         return Setting(self._spec, self._fit.params, panel, self._fit.nodes)
 
-    def _whitened_covariance(self, cov_type: str) -> Floats:
-        """Return the covariance along the fit's basis."""
-        fit = self._fit
-        matrix = fit.scores.T @ fit.scores if cov_type == "opg" else fit.information
-        bread = np.linalg.pinv(matrix, 1e-9, hermitian=True) if matrix.size else matrix
-        if cov_type in ("oim", "opg"):
-            return bread
-        return sandwich(
-            bread, fit.scores, self._clusters if cov_type == "cluster" else None
-        )
-
     def _covariance(self, cov_type: str) -> pd.DataFrame:
         fit = self._fit
-        cov = fit.basis @ self._whitened_covariance(cov_type) @ fit.basis.T
+        cov = fit.basis @ fit.covariances[cov_type] @ fit.basis.T
         lacking = ~fit.free | fit.unidentified | fit.boundary
         if cov_type == "opg" and self.df_resid <= 0:
             lacking = np.ones_like(lacking)
@@ -328,7 +312,7 @@ class Estimates(MLEResults):
         jacobian = chart.params(x)[1][fit.free]
         scale = np.maximum(np.abs(jacobian).max(axis=1, initial=0), 1e-300)[:, None]
         axes = np.linalg.lstsq(jacobian / scale, fit.basis[fit.free] / scale)[0]
-        values, vectors = np.linalg.eigh(self._whitened_covariance(self.cov_type))
+        values, vectors = np.linalg.eigh(fit.covariances[self.cov_type])
         half = np.random.default_rng(rng).standard_normal(((count + 1) // 2, len(x)))
         steps = (
             np.vstack([half, -half])[:count]

@@ -8,12 +8,14 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ..hazards import FAMILIES
+from ..inference import invert_information, sandwich
 from ..parallel import serial_blas
-from ..tables import Booleans, Floats
+from ..tables import Booleans, Floats, Integers
 from .chart import Chart
 from .likelihood import Checked, Likelihood, Plan
 from .optimize import Objective, Point, climb, curvature
 from .paths import first_rule
+from .specification import Specification
 
 # Log-likelihood left to gain at a maximum, without and with sampling noise.
 EXACT, NOISY = 1e-5, 5e-3
@@ -28,10 +30,12 @@ class Fit:
 
     Attributes
     ----------
+    loglike : ndarray
+        By subject.
     basis : ndarray, (parameters, free parameters)
-        Directions in which `information` is well conditioned.
-    loglike, scores : ndarray
-        By subject; the scores are along `basis`.
+        Directions in which the information is well conditioned.
+    covariances : dict
+        Along `basis`, by ``cov_type``.
     gain : float
         The log-likelihood that a Newton step would still gain.
     error, shift : float
@@ -43,9 +47,8 @@ class Fit:
     free: Booleans
     llf: float
     loglike: Floats
-    scores: Floats
     basis: Floats
-    information: Floats
+    covariances: dict[str, Floats]
     unidentified: Booleans
     boundary: Booleans
     converged: bool | None
@@ -119,6 +122,7 @@ def maximize(
     free: Booleans,
     search: bool,
     maxiter: int,
+    clusters: Integers | None = None,
 ) -> Fit:
     """Fit the free parameters, from `params` or by a search around them."""
     spec = likelihood.spec
@@ -168,7 +172,7 @@ def maximize(
         point, axes, information, gain, _ = _finish(likelihood, plan, cheap, point, 0)
     if more or flipped or checked.plan.pairs == _GRADIENT_PAIRS:
         checked = likelihood.check(point.params)
-    fit = _record(point, axes, information, checked)
+    fit = _record(point, axes, information, checked, clusters)
     fit.converged, fit.gain = bool(gain < 10 * _enough(plan)), gain
     fit.iterations, fit.corrected = steps + more, plan != first
     fit.error, fit.shift = float(error), float(shift)
@@ -176,7 +180,9 @@ def maximize(
 
 
 @serial_blas()
-def describe(likelihood: Likelihood, params: Floats, free: Booleans) -> Fit:
+def describe(
+    likelihood: Likelihood, params: Floats, free: Booleans, clusters: Integers | None
+) -> Fit:
     """Return a fit's record at given parameters, with no search."""
     likelihood.forget()
     checked = likelihood.check(params)
@@ -185,7 +191,7 @@ def describe(likelihood: Likelihood, params: Floats, free: Booleans) -> Fit:
     plan = checked.plan._replace(pairs=min(checked.plan.pairs, _GRADIENT_PAIRS))
     point, _ = refine(likelihood, plan, params, free, 0)
     point, axes, information, gain, _ = _finish(likelihood, plan, plan, point, 0)
-    fit = _record(point, axes, information, checked)
+    fit = _record(point, axes, information, checked, clusters)
     fit.params, fit.gain = params, gain
     fit.error = checked.evaluation.total - checked.evaluation.bound
     return fit
@@ -264,7 +270,50 @@ def _search(
     for point in found:
         if point.value + slack >= found[0].value:
             joint.append(run(point.params, free, joint, 1.0))
+    best = max(joint, key=lambda point: point.value)
+    if (
+        spec.layout.discrete
+        and best.value > -np.inf
+        and _is_vague(best, spec.structural)
+    ):
+        # Where markers say little, a strong frailty that they barely see may fit best.
+        for start in _frail_starts(spec, params):
+            joint.append(run(np.where(free, start, params), free, joint, slack))
     return max(joint, key=lambda point: point.value).params
+
+
+def _is_vague(point: Point, structural: slice) -> bool:
+    """Tell whether some parameter of the structure is poorly determined."""
+    vague = np.zeros(len(point.params), dtype=bool)
+    errors = np.linalg.norm(point.axes, axis=1)
+    vague[point.chart.free] = errors > 0.6 * point.chart.sizes
+    return bool(vague[structural].any())
+
+
+def _frail_starts(spec: Specification, params: Floats) -> list[Floats]:
+    """Return starts with strong associations, and loadings near zero."""
+    starts = []
+    for strength in (1.5, 4.0):
+        start = params.copy()
+        for i in range(spec.structural.start, spec.structural.stop):
+            parameter = spec.parameters[i]
+            if i in spec.associations:
+                start[i] = strength * parameter.size
+            elif parameter.kind == "correlation":
+                start[i] = 0.97 if strength > 2 else start[i]
+            elif parameter.kind == "variance":
+                start[i] *= 3
+            elif parameter.kind == "real":
+                start[i] *= 0.05
+        if spec.baseline.family == "gompertz":  # selection hides a steeper rise
+            level, rate = params[spec.baselines[0]]
+            steeper = abs(rate) * strength / 2
+            start[spec.baselines[0]] = (
+                level * np.exp(-steeper * spec.layout.lifetime),
+                rate + steeper,
+            )
+        starts.append(start)
+    return starts
 
 
 def _is_near(point: Point, rival: Point) -> bool:
@@ -305,7 +354,13 @@ def _finish(
     return point, axes, information, np.inf if saddle else gain, steps
 
 
-def _record(point: Point, axes: Floats, information: Floats, checked: Checked) -> Fit:
+def _record(
+    point: Point,
+    axes: Floats,
+    information: Floats,
+    checked: Checked,
+    clusters: Integers | None,
+) -> Fit:
     free, basis = point.chart.free, point.jacobian @ axes
     values, vectors = np.linalg.eigh(information)
     flat = values < 1e-3
@@ -314,7 +369,15 @@ def _record(point: Point, axes: Floats, information: Floats, checked: Checked) -
     variances = spread**2 / np.maximum(np.abs(values), 1e-6)
     unidentified = np.zeros(len(free), dtype=bool)
     unidentified[free] = variances[:, flat].sum(axis=1) > 0.9 * variances.sum(axis=1)
-    information = (vectors * np.where(flat, 0.0, values)) @ vectors.T
+    bread = (vectors[:, ~flat] / values[~flat]) @ vectors[:, ~flat].T
+    scores = point.evaluation.scores @ basis
+    covariances = {
+        "oim": bread,
+        "opg": invert_information(scores.T @ scores)[0],
+        "robust": sandwich(bread, scores),
+    }
+    if clusters is not None:
+        covariances["cluster"] = sandwich(bread, scores, clusters)
     errors = np.sqrt(variances[:, ~flat].sum(axis=1))
     evaluation = checked.evaluation
     return Fit(
@@ -322,9 +385,8 @@ def _record(point: Point, axes: Floats, information: Floats, checked: Checked) -
         free=free,
         llf=evaluation.total,
         loglike=evaluation.loglike,
-        scores=point.evaluation.scores @ basis,
         basis=basis,
-        information=information,
+        covariances=covariances,
         unidentified=unidentified,
         boundary=point.chart.on_boundary(point.x, errors) & ~unidentified,
         converged=None,

@@ -53,7 +53,7 @@ class Grid:
             # One node a step, then 128 nodes each time that the horizon doubles.
             doublings = np.arange(1, max(np.log2(max(reach, 1) / 128), 1))
             far = 2 ** doublings[:, None] * np.arange(129, 257)
-            cuts = np.concatenate([np.arange(257.0), far.ravel()])
+            cuts: Floats = np.concatenate([np.arange(257.0), far.ravel()])
             cuts = np.union1d(cuts[cuts < reach], horizons)
             times, weights = (cuts[:-1] + cuts[1:] + 1) / 2, np.diff(cuts)
             return cls(
@@ -347,8 +347,12 @@ class Forecast:
                 )
                 weights = draws[:, -2:] / draws[:, -2:].sum(axis=2, keepdims=True)
                 groups, dead = self._run(
-                    *(grid, self.starts[:0], np.ascontiguousarray(draws[:, :-2])),
-                    *(weights[:, 0] - weights[:, 1], offsets[rows], causes),
+                    grid,
+                    self.starts[:0],
+                    np.ascontiguousarray(draws[:, :-2]),
+                    weights[:, 0] - weights[:, 1],
+                    offsets[rows],
+                    causes,
                 )
                 survival[rows] += groups.sum(axis=2)
                 incidence[rows] += dead
@@ -375,8 +379,15 @@ class Forecast:
             part = slice(*block)
             own = slice(None) if len(starts) else part
             survive(
-                *(starts[part], shocks[own], weights[own], offsets[part], lead, noise),
-                *(background, grid.before, survival[part]),
+                starts[part],
+                shocks[own],
+                weights[own],
+                offsets[part],
+                lead,
+                noise,
+                background,
+                grid.before,
+                survival[part],
                 incidence[part] if causes else incidence[:0],
             )
 

@@ -1,6 +1,7 @@
 """The mean and quantiles of remaining life, and the behavior of its far tail."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def summarize_life(
     levels = np.broadcast_to(levels, (count, np.shape(levels)[-1]))
 
     def mixed(reach: float, which: np.ndarray) -> tuple[Grid, Floats]:
-        survival = 0.0
+        survival: Any = 0.0
         for forecast in forecasts:
             grid = Grid.to_reach(forecast.setting, reach)
             survival = survival + forecast.curves(grid, which)[0] / len(forecasts)

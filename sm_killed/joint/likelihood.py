@@ -219,7 +219,7 @@ class Likelihood:
         y, trials = np.where(gaussian, 0, panel.obs_value), panel.obs_extra[binomial]
         logs = np.where(gaussian, -0.5 * np.log(2 * np.pi), -gammaln(y + 1))
         logs[binomial] += gammaln(trials + 1) - gammaln(trials - y[binomial] + 1)
-        return np.bincount(panel.obs_subject, logs, len(panel))
+        return np.bincount(panel.obs_subject, logs, len(panel)).astype(float)
 
 
 def _power_of_two(at_least: float) -> int:

@@ -227,9 +227,9 @@ class KilledStateSpace(PanelModel):
             }
         params = self._vector(params if start_params is None else start_params)
         fit = fitting.maximize(
-            self._live, params, self._free, start_params is None, maxiter
+            self._live, params, self._free, start_params is None, maxiter, clusters
         )
-        results = KilledResults(self, fit, cov_type, clusters)
+        results = self._results(fit, cov_type, clusters)
         for category, message in results.cautions:
             warnings.warn(message, category, stacklevel=2)
         if disp:
@@ -247,8 +247,8 @@ class KilledStateSpace(PanelModel):
         """Return results at given parameters, with no fitting."""
         clusters = self._clusters(cov_type, groups, None)
         values = self._vector(params, transformed, includes_fixed)
-        fit = fitting.describe(self._live, values, self._free)
-        return KilledResults(self, fit, cov_type, clusters)
+        fit = fitting.describe(self._live, values, self._free, clusters)
+        return self._results(fit, cov_type, clusters)
 
     filter = smooth
 
@@ -266,6 +266,18 @@ class KilledStateSpace(PanelModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return storage.reduce(type(self), self._to_plain())
+
+    def _results(self, fit: fitting.Fit, cov_type: str, clusters: Any) -> KilledResults:
+        panel = self._panel
+        counts = {
+            "rows": self.nobs,
+            "subjects": len(panel),
+            "measurements": len(panel.obs_time),
+            "events": int(np.sum(panel.known.cause >= 0)),
+            "entrants": int(np.sum(panel.known.entry > 0)),
+            "clusters": 0 if clusters is None else len(np.unique(clusters)),
+        }
+        return KilledResults(self, fit, cov_type, counts)
 
     def _on(self, panel: Panel) -> Self:
         return type(self)(panel, **self._options)

@@ -84,7 +84,7 @@ def climb(
             return point, iteration
         metric = point.axes if axes is None else axes
         step = _direction(point.gradient, metric, secants)
-        gain = 0.5 * step @ point.gradient
+        gain = 0.5 * float(step @ point.gradient)
         if gain < tolerance or (give_up and iteration > 1 and give_up(point, gain)):
             return point, iteration
         step /= max(np.abs(step / point.chart.sizes).max() / 2, 1)
@@ -96,7 +96,7 @@ def climb(
             continue
         moved, change = better.x - point.x, point.gradient - better.gradient
         if moved @ change > 1e-3 * abs(moved @ point.gradient):
-            secants = [*secants[-11:], (moved, change, 1 / (moved @ change))]
+            secants = [*secants[-11:], (moved, change, 1 / float(moved @ change))]
         point = better
     return point, maxiter
 
@@ -131,7 +131,7 @@ def _direction(
 def _search_line(
     objective: Objective, point: Point, step: Floats, tolerance: float
 ) -> Point | None:
-    slope, length = step @ point.gradient, 1.0
+    slope, length = float(step @ point.gradient), 1.0
     for _ in range(25):
         trial = Point.at(objective, point.chart, point.x + length * step)
         rise = trial.value - point.value

@@ -78,7 +78,7 @@ class Layout:
                 Design(**response),
                 Design(**trend),
             )
-        parts = {
+        parts: dict[str, Any] = {
             "markers": markers,
             "outcome": OutcomeColumns(**plain["outcome"]),
             "hazard": plain["hazard"] and Design(**plain["hazard"]),
@@ -124,8 +124,20 @@ class Panel:
         """Return a panel of nobody."""
         start, none, index = np.zeros(1, np.int64), np.empty(0), np.empty(0, np.int64)
         return cls(
-            *(layout, pd.Index([]), pd.DataFrame(), start, none, start, none, index),
-            *(index, none, none, np.empty((0, 0)), np.empty((0, 0)), None),
+            layout,
+            pd.Index([]),
+            pd.DataFrame(),
+            start,
+            none,
+            start,
+            none,
+            index,
+            index,
+            none,
+            none,
+            np.empty((0, 0)),
+            np.empty((0, 0)),
+            None,
         )
 
     def __len__(self) -> int:

@@ -124,8 +124,16 @@ class Paths:
         signals = len(coefficients.loading) - len(coefficients.scale)
         signals -= len(coefficients.hazard)
         job = Job(
-            *(tolerance, float(not mode), chain is not None, "probes" in keep),
-            *(pairs, plain, least_misfit, seed, normals() if pairs else _EMPTY, memory),
+            tolerance,
+            float(not mode),
+            chain is not None,
+            "probes" in keep,
+            pairs,
+            plain,
+            least_misfit,
+            seed,
+            normals() if pairs else _EMPTY,
+            memory,
             _NO_CHAIN if chain is None else chain,
         )
         out = Output(
@@ -242,14 +250,25 @@ def build_paths(
         signals = len(spec.dynamics.signals) + len(spec.trends) + len(spec.causes)
         table["sites"] += probes[0] * signals
     families = np.array([FAMILIES[marker.family] for marker in spec.layout.markers])
-    arrays = (
-        *(panel.obs_time, panel.obs_marker, panel.obs_value, panel.obs_extra),
-        *(panel.obs_design, times, weights, design),
+    arrays: tuple[Any, ...] = (
+        panel.obs_time,
+        panel.obs_marker,
+        panel.obs_value,
+        panel.obs_extra,
+        panel.obs_design,
+        times,
+        weights,
+        design,
         _EMPTY if probes is None else probes[1],
-        *(panel.covariates, states, families, spec.forms),
+        panel.covariates,
+        states,
+        families,
+        spec.forms,
     )
     # One array type each, so that the kernel compiles once.
-    return Paths(table, Streams(*(np.require(a, requirements="CW") for a in arrays)))
+    return Paths(
+        table, Streams(*(np.require(a, requirements=["C", "W"]) for a in arrays))
+    )
 
 
 def _pieces(

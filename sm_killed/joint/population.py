@@ -70,7 +70,7 @@ def plateau(setting: Setting) -> float:
 
 
 def kaplan_meier(known: Outcomes) -> tuple[Floats, Floats]:
-    """Return the event times and the survival after each; intervals count as midpoints."""
+    """Return event times and the survival after each. Intervals are midpoints."""
     ends = (known.lower + known.duration) / 2
     times, deaths = np.unique(ends[known.cause >= 0], return_counts=True)
     at_risk = np.searchsorted(np.sort(known.entry), times) - np.searchsorted(

@@ -244,7 +244,7 @@ class Predictions(Estimates):
         subjects: pd.DataFrame | None = None,
         rng: Seed = None,
     ) -> pd.DataFrame:
-        """Return draws of T - at, as subjects by draws. A life that never ends is inf."""
+        """Return draws of T - at, as subjects by draws. An endless life is inf."""
         setting, who, times, index = self._landmarks(data, subjects, at)
         _check_cells(len(who) * size)
         levels = 1 - np.random.default_rng(rng).random((len(who), size))
@@ -415,7 +415,7 @@ class Predictions(Estimates):
     def _horizons(
         self, horizons: Any, rows: int, keyword: str = "horizons"
     ) -> tuple[pd.Index, Floats, Integers]:
-        """Return labels, the distinct values in order, and each label's place in them."""
+        """Return labels, the sorted distinct values, and each label's place."""
         if horizons is None or not np.size(horizons):
             raise TypeError(f"Give {keyword}=, such as [1, 2, 5].")
         labels = pd.Index(np.atleast_1d(horizons), name="horizon")

@@ -46,7 +46,8 @@ class Profile:
         self.name, self._results = name, results
         self._position = results.param_names.index(name)
         if values is None:
-            values = np.linspace(*self.conf_int(0.005).clip(*self._reach), 15)
+            low, high = self.conf_int(0.005).clip(*self._reach)
+            values = np.linspace(low, high, 15)
         self.values = np.array(values, dtype=float, ndmin=1)
         if len(self.values) > 10_000:
             raise ValueError("A profile takes at most 10,000 values.")

@@ -187,8 +187,20 @@ def _read(
             kept[name] = kept[name].iloc[nearest].array
     obs_start = np.searchsorted(obs_row, row_start)
     panel = Panel(
-        *(layout, ids, kept, row_start, key, obs_start, obs_time, obs_row),
-        *(obs_marker, value, extra, design, covariates, outcomes),
+        layout,
+        ids,
+        kept,
+        row_start,
+        key,
+        obs_start,
+        obs_time,
+        obs_row,
+        obs_marker,
+        value,
+        extra,
+        design,
+        covariates,
+        outcomes,
     )
     if outcomes is None:
         return panel

@@ -26,7 +26,7 @@ MAX_ROWS = 100_000_000
 _CHUNK_ROWS = 300_000
 _EVENT = "_died"  # kept only if someone is censored
 _STAGES = 7  # each doubles the time followed
-_INVERSES = {
+_INVERSES: dict[str, Any] = {
     "log": np.exp,
     "log1p": np.expm1,
     "log2": np.exp2,
@@ -65,7 +65,9 @@ def simulate(
         if tries > 2**16:
             raise ValueError("Under these parameters, almost nobody survives to entry.")
         pending = np.flatnonzero(~done)
-        for part in np.array_split(pending, min(1 + len(pending) * tries // size, len(pending))):
+        for part in np.array_split(
+            pending, min(1 + len(pending) * tries // size, len(pending))
+        ):
             part = np.repeat(part, tries)
             frame = _cohort(setting, part, copied[part], censor[part], generator)
             if len(frame):
@@ -142,26 +144,20 @@ def _schedule(panel: Panel, copied: Integers, stop: Floats) -> tuple[Panel, Inte
     row_start = np.searchsorted(owner, np.arange(len(copied) + 1))
     design = np.zeros((len(obs), panel.obs_design.shape[1]))
     schedule = Panel(
-        *(
-            layout,
-            pd.RangeIndex(len(copied)),
-            panel.rows[layout.trend_columns].iloc[held],
-        ),
-        *(
-            row_start,
-            time,
-            edges[row_start],
-            time[obs_row],
-            obs_row,
-            panel.obs_marker[obs],
-        ),
-        *(
-            np.zeros(len(obs)),
-            panel.obs_extra[obs],
-            design,
-            panel.covariates[copied],
-            None,
-        ),
+        layout,
+        pd.RangeIndex(len(copied)),
+        panel.rows[layout.trend_columns].iloc[held],
+        row_start,
+        time,
+        edges[row_start],
+        time[obs_row],
+        obs_row,
+        panel.obs_marker[obs],
+        np.zeros(len(obs)),
+        panel.obs_extra[obs],
+        design,
+        panel.covariates[copied],
+        None,
     )
     for k, marker in enumerate(layout.markers):
         mine = np.flatnonzero(schedule.obs_marker == k)
@@ -190,7 +186,11 @@ def _cohort(
         schedule, rows = _schedule(panel, copied[alive], stop)
         everyone = np.arange(len(alive))
         paths = build_paths(
-            *(spec, schedule, rule, everyone, stop),
+            spec,
+            schedule,
+            rule,
+            everyone,
+            stop,
             obs_stop=schedule.count_obs(everyone, stop),
             origins=origins,
             probes=(np.ones(len(alive), dtype=np.int64), stop),

@@ -121,7 +121,7 @@ class Specification:
         return True
 
     def canonical(self, params: Floats, free: Any) -> Floats:
-        """Flip the states whose signs are arbitrary, so that anchors are not negative."""
+        """Flip the states of arbitrary sign, so that anchors are not negative."""
         params = params.copy()
         for group in self.dynamics.sign_groups:
             members = [self.index[name] for name in group]
@@ -282,7 +282,11 @@ class Specification:
             for where in self.baselines
         ]
         return Coefficients(
-            *(matrices[0], matrices[1], matrices[2], flat[at - m : at], loading),
+            matrices[0],
+            matrices[1],
+            matrices[2],
+            flat[at - m : at],
+            loading,
             flat[self._rates.start - markers : self._rates.start],
             flat[self._rates],
             trend,

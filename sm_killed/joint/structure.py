@@ -1,11 +1,9 @@
 """What a killed state-space model declares: its parameters and its matrices."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from numpy.typing import ArrayLike
-
+ArrayLike = Any  # a number, nested lists or an array
 Kind = Literal["real", "positive", "variance", "correlation"]
 
 
@@ -80,5 +78,5 @@ class ContinuousStructure(Structure):
         The weight in the log hazard of each linked marker's trend.
     """
 
-    rates: Sequence[float] = (0.0,)
+    rates: ArrayLike = (0.0,)
     trend_association: ArrayLike = ()

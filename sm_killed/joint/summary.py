@@ -20,7 +20,7 @@ _COVARIANCES = {
 
 def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
     """Return the report."""
-    spec, fit, facts = results._spec, results._fit, results._facts
+    spec, fit, facts = results._spec, results._fit, results._counts
     converged = {True: "yes", False: "NO", None: "not fitted"}[fit.converged]
     markers = [marker.name for marker in spec.layout.markers]
     report = Report(
@@ -50,8 +50,8 @@ def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
     )
 
     errors = f"Standard errors come from {_COVARIANCES[results.cov_type]}"
-    if results._clusters is not None:
-        errors += f" ({len(np.unique(results._clusters)):,} clusters)"
+    if facts["clusters"]:
+        errors += f" ({facts['clusters']:,} clusters)"
     notes = [*_hazard(results), f"{errors}.", _approximation(results)]
     if facts["entrants"]:
         notes.append(
@@ -64,8 +64,9 @@ def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
     if fit.boundary.any():
         notes.append(
             "On the boundary, with no standard error: "
-            f"{', '.join(np.array(spec.names)[fit.boundary])}. The variance is zero, or "
-            "its term is perfectly correlated with others; a simpler model fits as well."
+            f"{', '.join(np.array(spec.names)[fit.boundary])}. The variance is zero, "
+            "or its term is perfectly correlated with others; a simpler model fits as "
+            "well."
         )
     if results.cov_type == "opg" and results.df_resid <= 0:
         notes.append(
@@ -134,14 +135,16 @@ def _association(spec: Specification) -> str:
 def _approximation(results: "Estimates") -> str:
     fit = results._fit
     if not fit.draws:
-        left = f"The Gaussian approximation's error is below {max(fit.monte_carlo_error, 1e-4):.1g}"
+        bound = max(fit.monte_carlo_error, 1e-4)
+        left = f"The Gaussian approximation's error is at most about {bound:.1g}"
     else:
         left = (
             f"The log-likelihood is corrected by {fit.draws:,} draws a subject, with a "
             f"Monte Carlo error of {fit.monte_carlo_error:.2g}"
         )
     if not results._spec.layout.discrete:
-        left += f"; more nodes in the hazard's integral change it by {fit.quadrature_error:.1g}"
+        left += "; more nodes in the hazard's integral change it by "
+        left += f"{fit.quadrature_error:.1g}"
     if fit.corrected:
         return (
             f"{left}. The first approximation moved an estimate by {fit.shift:.2f} "

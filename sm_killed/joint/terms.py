@@ -63,7 +63,11 @@ class Terms:
             positions, starts = gather(probes[0], owner)
             probes = np.diff(starts), probes[1][positions]
         paths = build_paths(
-            *(spec, panel, rule, np.append(owner, entrants), np.append(stop, entry)),
+            spec,
+            panel,
+            rule,
+            np.append(owner, entrants),
+            np.append(stop, entry),
             obs_stop=np.append(panel.obs_start[owner + 1], panel.obs_start[entrants]),
             cause=np.append(cause, np.full(len(entrants), -1)),
             probes=probes,

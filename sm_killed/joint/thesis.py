@@ -13,7 +13,7 @@ from .structure import Parameter, Structure
 class _TableModel(KilledStateSpace):
     """What the four share: one marker, their parameters, and three kinds of start."""
 
-    sign_groups: ClassVar = [("association.aging", "loading.aging")]
+    sign_groups: ClassVar[Any] = [("association.aging", "loading.aging")]
     # The covariance at step 0 of the stationary parts, and of a unit of aging.
     _stationary: ClassVar[Any] = np.diag([0.0, 1.0])
     _unit: ClassVar[Any]

@@ -93,7 +93,7 @@ def _integrate(
     straight = set(trend.terms) <= {"1", panel.layout.time}
     nodes, weights = np.polynomial.legendre.leggauss(1 if straight else 12)
     half = (high - low) / 2
-    total = 0.0
+    total: Any = 0.0
     for node, weight in zip(nodes, weights, strict=True):
         times = low + half * (1 + node)
         total = total + weight * _evaluate(panel, marker, rows, owner, times)

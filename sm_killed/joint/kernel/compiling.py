@@ -19,7 +19,7 @@ SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).digest()[:8]
 
-# Helpers allocate nothing, so they go without reference counts, which threads would
+# Most helpers allocate nothing, and go without reference counts, which threads would
 # contend for. They are cached as part of the entry points.
 _HELPER: dict[str, Any] = {
     "_nrt": False,
@@ -27,13 +27,13 @@ _HELPER: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+allocating = numba.njit(**_HELPER | {"_nrt": True})
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
 vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_HELPER)
 
 
-@intrinsic
-def on_stack(typing_context: Any, shape: Any) -> Any:
+def _on_stack(typing_context: Any, shape: Any) -> Any:
     """Reserve a vector or matrix on the stack; LLVM keeps a small one in registers."""
     kind = numba.types.Array(numba.float64, len(shape), "C")
 
@@ -53,6 +53,9 @@ def on_stack(typing_context: Any, shape: Any) -> Any:
         return array._getvalue()
 
     return kind(shape), generate
+
+
+on_stack: Any = intrinsic(_on_stack)
 
 
 @inlined

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from ...parallel import compiled
 from ...tables import Floats
 from .bound import solve
-from .compiling import SOURCES, helper
+from .compiling import SOURCES, allocating, helper
 from .filtering import differentiate, run_filter, smooth
 from .records import (
     FORMS,
@@ -26,7 +25,7 @@ from .sites import allocate, fill_forms, lay_out
 _MAX_LANES = 64
 
 
-@numba.njit(no_cpython_wrapper=True)
+@allocating
 def _unflatten(flat: Floats, like: Coefficients) -> Coefficients:
     """View a vector as coefficients, in the order of `Coefficients.flatten`."""
     m, rows = like.loading.shape[1], like.loading.size

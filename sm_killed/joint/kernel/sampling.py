@@ -21,7 +21,7 @@ from .records import (
 
 
 @inlined
-def _advance(seed: Any) -> tuple[int, Any]:
+def _advance(seed: Any) -> tuple[Any, Any]:
     """Return a place in the fixed pool of normals, and the next seed."""
     seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(seed >> np.uint64(48)), seed

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from ...tables import Floats
-from .compiling import helper, on_stack
+from .compiling import allocating, helper, on_stack
 from .records import (
     BINOMIAL,
     FORMS,
@@ -70,7 +69,7 @@ def fill_forms(forms: Floats, gap: float, rates: Floats) -> None:
                     at += 1
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@allocating
 def allocate(paths: Any, start: int, stop: int, c: Coefficients) -> Work:
     """Return scratch space for the longest of some paths."""
     m, n = len(c.initial_mean), 1
