@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 _local = threading.local()
 _blas_lock = threading.Lock()
-_blas_limits: list[Any] = []  # an entry a caller; the first can undo the limit
+_blas_limits: list[ExitStack] = []  # one a caller; the first undoes the limit
 
 
 def compiled(function: Any = None, **options: Any) -> Any:
@@ -60,13 +60,15 @@ def serial_blas() -> Iterator[None]:
     last digits of its results.
     """
     with _blas_lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+        limit = ExitStack()
+        if not _blas_limits:
+            limit.enter_context(_blas().limit(limits=1))
+        _blas_limits.append(limit)
     try:
         yield
     finally:
         with _blas_lock:
-            if limit := _blas_limits.pop():
-                limit.restore_original_limits()
+            _blas_limits.pop().close()
 
 
 def run_threads(
@@ -76,11 +78,17 @@ def run_threads(
     threads = thread_count()
     if threads == 1 or len(blocks) < 2:
         return [function(block) for block in blocks]
-    # Each block runs in the caller's context, which holds numpy's error settings.
-    context = copy_context()
-    pool = _pool(os.getpid(), threads)
-    with serial_blas():
-        return list(pool.map(lambda block: context.copy().run(function, block), blocks))
+    context, over = copy_context(), threading.Event()
+
+    def run(block: Item) -> Any:
+        # The caller's context holds numpy's error settings.
+        return None if over.is_set() else context.copy().run(function, block)
+
+    try:
+        with serial_blas():
+            return list(_pool(os.getpid(), threads).map(run, blocks))
+    finally:
+        over.set()  # map cancels nothing if Ctrl-C comes while it is still queuing
 
 
 @serial_blas()

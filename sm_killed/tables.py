@@ -221,7 +221,10 @@ def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
     text = text.str.replace("\N{MINUS SIGN}", "-").str.lower()
     text = text.replace({"true": "1", "false": "0"})
     parsed = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-    is_span = np.isnan(parsed) & text.str.match(r"-?\d+ days?\b").to_numpy(bool)
+    # pandas' quick parser can miss the last digit, so it only says what is a number.
+    is_number = ~np.isnan(parsed)
+    parsed = np.where(is_number, text.to_numpy(dtype=object), "nan").astype(float)
+    is_span = ~is_number & text.str.match(r"-?\d+ days?\b").to_numpy(bool)
     if is_span.any():  # timedeltas, as objects or as pandas saves them
         spans = pd.to_timedelta(text.where(is_span), errors="coerce")
         parsed = np.where(is_span, spans / pd.Timedelta(days=1), parsed)

@@ -34,6 +34,25 @@ def test_threads_keep_the_callers_numpy_settings(two_threads):
         assert parallel.run_threads(np.log, [0.0, 1.0]) == [-np.inf, 0]
 
 
+def test_an_interrupt_while_blocks_are_queued_drops_them(two_threads):
+    class Interrupted(list):
+        def __iter__(self):
+            yield from range(100)
+            raise KeyboardInterrupt
+
+    started, release = [], threading.Event()
+
+    def work(block):
+        started.append(block)
+        release.wait(30)
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel.run_threads(work, Interrupted([0, 1]))
+    release.set()
+    parallel.run_threads(abs, [1, 2])
+    assert len(started) <= 2
+
+
 @pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
 def test_seeded_tasks_agree_on_every_backend(backend, two_threads):
     def draw(seed):
@@ -47,7 +66,9 @@ def test_seeded_tasks_agree_on_every_backend(backend, two_threads):
     assert set(threads) == {2 if backend == "sequential" else 1}
 
 
-def test_blas_has_one_thread_in_tasks_and_blocks_and_gets_the_rest_back(two_threads):
+def test_blas_has_one_thread_in_parallel_work_only(two_threads, monkeypatch):
+    monkeypatch.setattr(parallel, "_blas_limits", [])  # the test session holds one
+
     def blas(_=None):
         ours = [p for p in threadpool_info() if "scipy" in p["filepath"]]
         return {p["num_threads"] for p in ours if p["user_api"] == "blas"}

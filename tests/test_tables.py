@@ -86,6 +86,12 @@ def test_a_bad_number_names_its_subject_and_remedy(cell, message):
         tables.numbers(cells([1, cell, 2]), WHO, nonnegative=True)
 
 
+def test_numbers_held_as_text_keep_every_digit():
+    values = np.random.default_rng(0).lognormal(0, 5, 500)
+    for column in (cells(values, object), cells([repr(x) for x in values.tolist()])):
+        np.testing.assert_array_equal(tables.numbers(column), values)
+
+
 def test_dates_are_not_numbers():
     with pytest.raises(DataError, match="holds dates"):
         tables.numbers(cells(pd.date_range("2020", periods=3)))
