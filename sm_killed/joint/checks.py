@@ -1,7 +1,7 @@
 """Checks of a fitted model: tests, accuracy and residuals."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from ..parallel import Seed
 from ..tables import Floats
 from .conditioning import Setting
 from .diagnostics import accuracy, association, goodness, residuals
+from .diagnostics.figures import Figures
 from .diagnostics.process import (
     ProcessTest,
     check_draws,
@@ -19,12 +20,15 @@ from .diagnostics.process import (
     read_times,
     time_index,
 )
-from .diagnostics.whiteness import Series
-from .prediction import Predictions
+from .diagnostics.whiteness import Series, read_lags
 from .reading import join_tables, read_panel
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-class Checks(Predictions):
+
+class Checks(Figures):
     """The checks of a fitted model.
 
     `data` is a table like the fitted one, with its outcomes, and is the fitted one if
@@ -69,7 +73,8 @@ class Checks(Predictions):
         -------
         ProcessTest
             ``pvalue``, ``path``, ``band``, ``null`` and ``plot()``. Where the path is
-            high, subjects outlive the model's expectation. ``table`` has both means.
+            high, subjects outlive the model's expectation. ``table`` has the two
+            means, from forecasts that are rough unless `standardize` is False.
         """
         tables.choice("kind", kind, goodness.KINDS)
         check_draws(draws, alpha)
@@ -79,8 +84,8 @@ class Checks(Predictions):
             and not setting.coefficients.loading[len(self._spec.trends) :].any()
         ):
             raise ValueError(
-                "kind='average' has no meaning with an association of zero: the markers "
-                "do not change the predictions."
+                "kind='average' has no meaning with an association of zero: the "
+                "markers do not change the predictions."
             )
         times = self._times(times)
         # Only an integer seed stands for the same draws each time.
@@ -185,7 +190,8 @@ class Checks(Predictions):
         -------
         DataFrame
             By landmark and group: ``at_risk``; the mean ``predicted`` risk; and the
-            Kaplan-Meier or Aalen-Johansen ``observed`` one, with ``lower`` and ``upper``.
+            ``observed`` one, by Kaplan-Meier or Aalen-Johansen, with ``lower`` and
+            ``upper``.
         """
         setting = self._judged(data, subjects)
         target = accuracy.Target.read(setting.panel, at, horizon, cause)
@@ -210,8 +216,8 @@ class Checks(Predictions):
         at : float or array_like, optional
             Left out, five landmarks over the follow-up.
         restrict : float, optional
-            Cut remaining life off at this length. Left out, it is cut at the last event,
-            or where censoring leaves less than a quarter still followed.
+            Cut remaining life off at this length. Left out, it is cut at the last
+            event, or where censoring leaves less than a quarter still followed.
 
         Returns
         -------
@@ -241,8 +247,9 @@ class Checks(Predictions):
         -------
         DataFrame
             A row for each ``subject``, ``time`` and ``marker``: ``observed``,
-            ``predicted``, ``sd`` and ``standardized``. The last are independent standard
-            normals under the model; a count's is a randomized quantile residual.
+            ``predicted``, ``sd`` and ``standardized``. The last are independent
+            standard normals under the model; for a count, they are randomized quantile
+            residuals.
         """
         setting = self._setting(self._histories(data, subjects))
         return residuals.innovations_frame(setting, residuals.innovate(setting, rng))
@@ -263,7 +270,7 @@ class Checks(Predictions):
 
     @property
     def fittedvalues(self) -> Any:
-        """The one-step predictions, by subject and time; NaN where nothing was measured."""
+        """The one-step predictions, by subject and time; NaN where not measured."""
         return self._by_row(self._innovations.predicted)
 
     @property
@@ -273,7 +280,7 @@ class Checks(Predictions):
 
     @property
     def standardized_forecasts_error(self) -> Floats:
-        """The standardized `innovations`, as (markers, rows); NaN where not measured."""
+        """The standardized `innovations`, as (markers, rows); NaN if not measured."""
         return np.atleast_2d(self._by_row(self._innovations.standardized).to_numpy().T)
 
     @property
@@ -323,14 +330,7 @@ class Checks(Predictions):
         """
         tables.choice("method", method, (None, "ljungbox"))
         each = self._series
-        lags = min(series.usual_lags for series in each) if lags is None else lags
-        if (
-            not np.size(lags)
-            or np.any(np.mod(lags, 1))
-            or not 1 <= np.min(lags) <= np.max(lags) <= 1000
-        ):
-            raise ValueError("lags= takes whole numbers from 1 to 1,000.")
-        lags = np.array(lags if np.ndim(lags) else np.arange(lags) + 1, dtype=np.int64)
+        lags = read_lags(min(s.usual_lags for s in each) if lags is None else lags)
         free = self._fit.free.copy()
         free[self._spec.associations] = False
         fitted = max(free[self._spec.structural].sum() // len(each) - 1, 0) * df_adjust
@@ -342,7 +342,7 @@ class Checks(Predictions):
         alternative: str = "two-sided",
         use_f: bool = True,
     ) -> Floats:
-        """Compare the innovations' variance at the latest and the earliest third of ages.
+        """Compare the innovations' variance in the last and the first third of ages.
 
         Parameters
         ----------
@@ -360,6 +360,47 @@ class Checks(Predictions):
             "alternative", alternative, ("two-sided", "increasing", "decreasing")
         )
         return np.array([s.variance_ratio(alternative, use_f) for s in self._series])
+
+    def plot_calibration(
+        self, *arguments: Any, ax: "Axes | None" = None, **keywords: Any
+    ) -> "Figure":
+        """Plot `calibration`, whose arguments it takes."""
+        from ..plots import joint
+
+        table = self.calibration(*arguments, **keywords).reset_index("group")
+        groups = {}
+        for key in table.index.unique():
+            pairs = zip(table.index.names, np.atleast_1d(key), strict=True)
+            groups[", ".join(f"{name} {v:g}" for name, v in pairs)] = table.loc[[key]]
+        return joint.calibration(groups, ax)
+
+    def plot_diagnostics(
+        self,
+        variable: int | str = 0,
+        lags: int = 10,
+        fig: "Figure | None" = None,
+        figsize: tuple[float, float] | None = None,
+    ) -> "Figure":
+        """Plot a marker's innovations by time, by quantile and by lag, and survival.
+
+        `variable` is the marker's position or name. The correlogram pairs only
+        measurements of the same subject, and is shaded where 95 % should fall.
+        """
+        from ..plots import joint
+
+        each, time = self._series, self._spec.layout.time
+        choices = dict(enumerate(each)) | {series.name: series for series in each}
+        series = choices[tables.choice("variable", variable, choices)]
+        value, pairs = series.autocorrelation(read_lags(lags).max())
+        lagged = pd.DataFrame(
+            {"value": value, "pairs": pairs}, 1 + np.arange(len(pairs))
+        )
+        errors = pd.Series(
+            series.value, pd.Index(series.time, name=time), name=series.name
+        )
+        return joint.diagnostics(
+            errors, lagged[pairs > 0], self._curves(), fig, figsize
+        )
 
     @cached_property
     def _pools(self) -> dict[Any, goodness.Pool]:
@@ -379,7 +420,7 @@ class Checks(Predictions):
         return Series.each(self._fitted_panel, self._innovations.standardized)
 
     def _by_row(self, values: Floats) -> Any:
-        """Return one value a measurement as a Series, or a frame with several markers."""
+        """Return one value a measurement as a Series; for several markers, a frame."""
         panel, layout = self._fitted_panel, self._spec.layout
         table = np.full((len(panel.rows), len(layout.markers)), np.nan)
         table[panel.obs_row, panel.obs_marker] = values

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
 from ... import tables
 from ...tables import Booleans, Floats
@@ -16,13 +16,13 @@ from ..outcomes import Outcomes
 from ..panel import Layout, Panel
 from .censoring import Window, last_followed
 from .landmarks import forecast
-from .process import read_times, share_alive, time_index
+from .process import critical, read_times, share_alive, time_index
 
 _BASELINE_TOLERANCE = 0.005  # its error enters a Brier score squared
 
 
 class Target(NamedTuple):
-    """What is predicted: an event, of one cause or any, within horizons of landmarks."""
+    """An event to predict, of one cause or any, within horizons of landmarks."""
 
     at: Floats
     horizons: Floats
@@ -71,18 +71,20 @@ def predict_both(setting: Setting, target: Target) -> Floats:
 
 def score(panel: Panel, target: Target, risks: Floats, alpha: float) -> pd.DataFrame:
     """Return the Brier score and the AUC of `predict_both`."""
-    z, rows = _critical(alpha), []
+    z, rows = critical(alpha), []
+    covariates = bool(panel.covariates.size or panel.layout.trend_columns)
     for (i, at), (j, horizon) in product(*map(enumerate, target[:2])):
         window = _window(panel.known, at, horizon)
         event = target.happened(window)
         risk, baseline = risks[:, i, j, window.subject]
         loss, baseline_loss = (event - risk) ** 2, (event - baseline) ** 2
         gain, error = window.mean(baseline_loss - loss)
-        row = {"at_risk": window.at_risk, "events": int(event.sum())}
+        row: dict[str, float] = {"at_risk": window.at_risk, "events": int(event.sum())}
         row |= _bounded("brier", *window.mean(loss), z)
         row |= _bounded("auc", *_auc(window, event, risk), z)
         row["baseline_brier"] = window.mean(baseline_loss)[0]
-        row["baseline_auc"] = _auc(window, event, baseline)[0]
+        # Without covariates only the folds' fits differ, and they rank nobody.
+        row["baseline_auc"] = _auc(window, event, baseline * covariates)[0]
         row |= {
             "gain": gain,
             "gain_lower": gain - z * error,
@@ -104,7 +106,7 @@ def calibrate(
     """Return the mean predicted and the observed risk, in groups of rising risk."""
     if groups != int(groups) or not 1 <= groups <= 100:
         raise ValueError("groups= is a whole number from 1 to 100.")
-    known, z, frames = setting.panel.known, _critical(alpha), []
+    known, z, frames = setting.panel.known, critical(alpha), []
     risks = predict_risk(setting, target)
     for (i, at), (j, horizon) in product(*map(enumerate, target[:2])):
         who = np.flatnonzero(share_alive(known, at))
@@ -119,11 +121,11 @@ def calibrate(
                 share = np.nan
                 warnings.warn(
                     f"At {at:g}, a group's observed risk is NaN: its last subject is "
-                    "censored before the horizon. Use fewer groups or a shorter horizon.",
+                    "censored before the horizon. Use fewer groups= or less horizon=.",
                     stacklevel=3,
                 )
             # Wilson's interval, for the number of subjects that would give this error.
-            count = np.count_nonzero(window.weight)
+            count = float(np.count_nonzero(window.weight))
             count = share * (1 - share) / error**2 if error > 1e-9 else max(count, 1)
             shrink = z**2 / count
             half = np.sqrt(shrink * max(share * (1 - share), 0) + shrink**2 / 4)
@@ -142,8 +144,8 @@ def calibrate(
 def explain(
     setting: Setting, at: Floats, restrict: float | None, alpha: float
 ) -> pd.DataFrame:
-    """Return the share of the variance of restricted remaining life that is explained."""
-    known, layout, z = setting.panel.known, setting.spec.layout, _critical(alpha)
+    """Return the share of the variance of remaining life that is explained."""
+    known, layout, z = setting.panel.known, setting.spec.layout, critical(alpha)
     rows = []
     for landmark in at:
         _window(known, landmark, 0.0)
@@ -174,8 +176,8 @@ def _window(
 ) -> Window:
     if not share_alive(known, at).any():
         raise ValueError(
-            f"Nobody is at risk at {at:g}: follow-up runs from {known.entry.min():g} to "
-            f"{known.duration.max():g}."
+            f"Nobody is at risk at {at:g}: follow-up runs from {known.entry.min():g} "
+            f"to {known.duration.max():g}."
         )
     window = Window(known, at, at + horizon if end is None else end)
     if not window.followed:
@@ -206,16 +208,10 @@ def _auc(window: Window, event: Booleans, risk: Floats) -> tuple[float, float]:
 
 
 def _bounded(name: str, value: float, error: float, z: float) -> dict[str, Any]:
-    """Return a value between 0 and 1, with an interval that is symmetric in its logit."""
+    """Return a value between 0 and 1, with an interval symmetric in its logit."""
     half = z * error / max(value * (1 - value), 1e-9)
     lower, upper = expit(logit(value) + np.array([-half, half]))
     return {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
-
-
-def _critical(alpha: float) -> float:
-    if not 0 < alpha < 1:
-        raise ValueError("alpha= must lie between 0 and 1.")
-    return float(-ndtri(alpha / 2))
 
 
 def _index(layout: Layout, target: Target) -> pd.Index:

@@ -74,7 +74,7 @@ class Window:
         return float(np.linalg.norm(np.bincount(self.subject, terms)))
 
     def _sum(self, values: Floats) -> Floats:
-        return np.bincount(self._position, values, self._size)
+        return np.bincount(self._position, values, self._size).astype(float)
 
     def _after(self, values: Floats) -> Floats:
         """Return, for each distinct time, the sum over the entries that end later."""
@@ -87,4 +87,4 @@ def last_followed(known: Outcomes, at: float, least: float = 0.25) -> float:
     ends, lost = end_after(known, at)[alive], known.cause[alive] < 0
     order = np.lexsort([lost, ends])
     followed = np.cumprod(1 - lost[order] / np.arange(len(order), 0, -1))
-    return float(ends[order][min(np.sum(followed >= least), len(order) - 1)])
+    return float(ends[order][min(int(np.sum(followed >= least)), len(order) - 1)])

@@ -2,7 +2,9 @@
 
 Each statistic sums, over the subjects at risk at t, a residual of mean zero::
 
-    population   life - E(t)        subject   life - E_Z(t)        average   E_Z(t) - E(t)
+    population   life - E(t)
+    subject      life - E_Z(t)
+    average      E_Z(t) - E(t)
 
 where a censored life is completed by its expectation. The null comes from one pool of
 simulated subjects, from which cohorts are drawn. A fitted cohort has a total score of
@@ -26,7 +28,7 @@ from ..outcomes import Outcomes
 from ..panel import Panel
 from ..reading import read_panel
 from ..simulation import simulate
-from .landmarks import rough_life
+from .landmarks import expected_life
 from .process import ProcessTest, choose_times, end_after, share_alive, time_index
 
 KINDS = {
@@ -34,6 +36,10 @@ KINDS = {
     "subject": ("Subject-specific zeta test", "zeta"),
     "average": ("Eta test", "eta"),
 }
+# Rough forecasts take their fewest draws. Their error is a fixed function of a
+# subject's history, which the null cohorts share with the fitted one.
+_ROUGH, _FINE = 0.1, 0.002
+_RESIDUAL = 1  # its place among the terms
 _CHUNK = 2000  # subjects in a task
 _LARGEST_COHORT = 500  # past this size, a cohort's sums only scale
 _FLOOR = 0.15  # the least SD, as a share of that with known parameters
@@ -82,119 +88,126 @@ class Pool:
         self.alive = share_alive(self.known, times[:, None]).T
         self.scores = np.empty((n + size, 0))
         if basis.size:
-            self.scores = np.vstack(self._map(_scores, "Scores")) @ basis
-        self._lives: dict[bool, Lives] = {}
+            self.scores = np.vstack(self._map(_scores, self._panels, "Scores")) @ basis
+        self._lives: dict[tuple[bool, bool], Lives] = {}
 
     def test(self, kind: str, alpha: float, standardize: bool) -> ProcessTest:
         """Return one of the tests."""
         n, layout = self.n, self.setting.spec.layout
-        lives = self._lives_given(markers=kind != "population")
-        if kind == "average":
-            lives = Lives(lives.expected, self._lives_given(markers=False).expected)
-        residual = lives.seen - lives.expected
-        value = residual if kind == "average" else lives.seen
-        # By subject and time: the count, the residual, and what gives the spread.
-        terms = np.stack([np.ones_like(value), residual, value, value**2], axis=1)
-        terms *= self.alive[:, None]
-        observed, null, spread = terms[:n].sum(axis=0), *self._null(terms)
-
+        terms = self._terms(kind, rough=True)
+        observed, (null, spread) = terms[:n].sum(axis=0), self._null(terms)
         varies = spread > 1e-9 * self.end
         if not varies.any():
             raise ValueError(
                 "The statistic cannot vary at these times: nobody is at risk, or the "
-                "markers do not change the predictions. Check times= and the association."
+                "markers do not change the predictions. Check times=."
             )
         with np.errstate(divide="ignore", invalid="ignore"):
-            at_risk, studentized = observed[0], _studentize(observed)
-            seen, expected = (
-                (self.alive * life)[:n].sum(axis=0) / at_risk for life in lives
-            )
-            center = null[:, 1].mean(axis=0)
-            scale = np.maximum(null[:, 1].std(axis=0), _FLOOR * spread)
-            path, paths = (observed[1] - center) / scale, (null[:, 1] - center) / scale
-            if not standardize:
-                path, paths = studentized, _studentize(null)
+            if standardize:
+                center = null[:, _RESIDUAL].mean(axis=0)
+                scale = np.maximum(null[:, _RESIDUAL].std(axis=0), _FLOOR * spread)
+                path = (observed[_RESIDUAL] - center) / scale
+                paths = (null[:, _RESIDUAL] - center) / scale
+            else:  # the rough forecasts' error no longer cancels, and is taken out
+                rough, observed = observed, self._terms(kind, rough=False).sum(axis=0)
+                null[:, _RESIDUAL] += (observed - rough)[_RESIDUAL]
+                path, paths = _studentize(observed), _studentize(null)
+            at_risk, residual, *_, seen = observed
+            columns = {
+                "observed": seen / at_risk,
+                "expected": (seen - residual) / at_risk,
+            }
         name, symbol = KINDS[kind]
         index = time_index(self.times[varies], layout.time, layout.discrete)
-        columns = {"at_risk": at_risk, "observed": seen, "expected": expected}
-        table = pd.DataFrame(columns | {symbol: studentized})[varies].set_axis(index)
         return ProcessTest(
             name,
             f"Standardized {symbol}" if standardize else symbol.capitalize(),
             pd.Series(path[varies], index),
             pd.DataFrame(paths.T[varies], index),
-            table,
+            pd.DataFrame({"at_risk": at_risk.round().astype(int)} | columns)[
+                varies
+            ].set_axis(index),
             alpha,
             standardize,
         )
 
-    def _map(self, function: Any, description: str) -> list[Any]:
-        settings = [replace(self.setting, panel=panel) for panel in self._panels]
-        return run_tasks(function, settings, description=description, **self._workers)
+    def _terms(self, kind: str, rough: bool) -> Floats:
+        """Return what the sums are made of, as (subjects, 5, times).
 
-    def _lives_given(self, markers: bool) -> Lives:
-        if markers not in self._lives:
+        The five are the count at risk; the residual; the value whose spread studentizes
+        it, and its square; and the life that is compared with its expectation.
+        """
+        seen, expected = self._lives_given(kind != "population", rough)
+        if kind == "average":
+            seen, expected = expected, self._lives_given(False, rough).expected
+        value = seen - expected if kind == "average" else seen
+        terms = [np.ones_like(value), seen - expected, value, value**2, seen]
+        return np.stack(terms, axis=1) * self.alive[: len(value), None]
+
+    def _lives_given(self, markers: bool, rough: bool) -> Lives:
+        """Return all lives from rough forecasts, or the cohort's from fine ones."""
+        if (markers, rough) not in self._lives:
             work = partial(
-                remaining_lives, times=self.times, end=self.end, markers=markers
+                remaining_lives,
+                times=self.times,
+                end=self.end,
+                markers=markers,
+                tolerance=_ROUGH if rough else _FINE,
             )
-            parts = zip(*self._map(work, "Remaining life"), strict=True)
-            self._lives[markers] = Lives(*map(np.vstack, parts))
-        return self._lives[markers]
+            panels = self._panels if rough else self._panels[: len(_split(self.n))]
+            parts = zip(*self._map(work, panels, "Remaining life"), strict=True)
+            self._lives[markers, rough] = Lives(*map(np.vstack, parts))
+        return self._lives[markers, rough]
+
+    def _map(self, function: Any, panels: list[Panel], description: str) -> list[Any]:
+        settings = [replace(self.setting, panel=panel) for panel in panels]
+        return run_tasks(function, settings, description=description, **self._workers)
 
     def _null(self, terms: Floats) -> tuple[Floats, Floats]:
         """Return null cohorts' sums, and the residuals' SD with known parameters."""
-        n, pool, scores = self.n, terms[self.n :], self.scores[self.n :]
-        size = len(pool)
-        residual, centered = (
-            pool[:, 1] - pool[:, 1].mean(axis=0),
-            scores - scores.mean(0),
-        )
-        axes, lengths, turn = np.linalg.svd(centered, full_matrices=False)
+        n, pool, scores = self.n, terms[self.n :].copy(), self.scores[self.n :]
+        size, mean = len(pool), pool[:, _RESIDUAL].mean(axis=0)
+        residual = pool[:, _RESIDUAL] - mean
+        axes, lengths, turn = np.linalg.svd(scores - scores.mean(axis=0), False)
         # A variance on its boundary has no score to speak of.
         estimated = lengths**2 * n / size > 1e-3
         axes, whiten = axes[:, estimated], turn[estimated].T / lengths[estimated]
         slopes = axes.T @ residual
-        left = residual - axes @ slopes
+        pool[:, _RESIDUAL] = residual - axes @ slopes
         # The cohort's own total score is zero only up to the engine's approximations.
         total = self.scores[:n].sum(axis=0) - n * scores.mean(axis=0)
-        center = n * pool[:, 1].mean(axis=0) + total @ whiten @ slopes
+        center = n * mean + total @ whiten @ slopes
 
+        # Cohorts are picked on the three directions of the score that matter most.
         weighed = slopes / np.maximum(np.linalg.norm(residual, axis=0), 1e-300)
-        leading = axes @ np.linalg.svd(weighed, full_matrices=False)[0][:, :3]
+        leading = axes @ np.linalg.svd(weighed, False)[0][:, :3]
         cohort, rng = min(n, _LARGEST_COHORT), np.random.default_rng(self._seed)
-        features = np.concatenate([pool[:, :1], left[:, None], pool[:, 2:]], axis=1)
-        sums = np.vstack(
-            [
-                _draw_cohorts(leading, cohort, len(block), rng)
-                @ features.reshape(size, -1)
-                for block in _split(self.draws)
-            ]
-        ).reshape(self.draws, *features.shape[1:])
-        sums *= n / cohort
+        blocks = [
+            _draw_cohorts(leading, cohort, len(block), rng) @ pool.reshape(size, -1)
+            for block in _split(self.draws)
+        ]
+        sums = np.vstack(blocks).reshape(self.draws, *pool.shape[1:]) * (n / cohort)
         # The pool's own error in the center and the slopes widens the null.
         widen = np.sqrt(cohort / n * (1 + (n + 2 * axes.shape[1]) / size))
-        sums[:, 1] = center + widen * sums[:, 1]
+        sums[:, _RESIDUAL] = center + widen * sums[:, _RESIDUAL]
         return sums, residual.std(axis=0) * np.sqrt(n)
 
 
 def remaining_lives(
-    setting: Setting, times: Floats, end: float, markers: bool
+    setting: Setting, times: Floats, end: float, markers: bool, tolerance: float
 ) -> Lives:
     """Return remaining life up to `end`, for the subjects at risk at each time."""
     known = setting.panel.known
-    who, when = np.nonzero(share_alive(known, times[:, None]).T)
+    alive = share_alive(known, times[:, None]).T
+    who, when = np.nonzero(alive)
     censored = np.flatnonzero((known.cause < 0) & (known.duration < end))
-    means = rough_life(
+    means = expected_life(
         setting,
         np.append(who, censored),
         np.append(times[when], known.duration[censored]),
-        end,
-        markers,
+        *(end, markers, tolerance),
     )
-    expected, unseen = (
-        np.zeros((len(known.cause), len(times))),
-        np.zeros(len(known.cause)),
-    )
+    expected, unseen = np.zeros(alive.shape), np.zeros(len(alive))
     expected[who, when], unseen[censored] = means[: len(who)], means[len(who) :]
     return Lives((end_after(known, times[:, None]) + unseen).T - times, expected)
 
@@ -239,7 +252,7 @@ def _draw_cohorts(
 
 def _studentize(sums: Floats) -> Floats:
     """Return (7.20), (7.21) or (7.24); zero where too few are left for a spread."""
-    count, residual, value, square = np.moveaxis(sums, -2, 0)
+    count, residual, value, square, _ = np.moveaxis(sums, -2, 0)
     squares = square - value**2 / count
     spread = np.sqrt(squares * count / (count - 1))
     return np.where((count > 1) & (squares > 1e-9 * square), residual / spread, 0.0)

@@ -13,7 +13,6 @@ from ..kernel.records import Coefficients
 
 _CELLS = 32
 _CHUNK = 50_000
-_ROUGH = 0.1  # a tolerance at which a forecast takes its fewest draws
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,14 @@ def states_at(
 
     It is given survival to `alive`, and the measurements before position `seen`.
     """
-    c, m = setting.coefficients, setting.spec.states
-    # A probe, which needs a row of loadings, carries the state on to each time.
-    probing = c._replace(loading=np.vstack([c.loading, np.zeros(m)]))
+    m = setting.spec.states
     last = np.empty((len(who), m + 1, m))
     for start in range(0, len(who), _CHUNK):
         part = slice(start, start + _CHUNK)
         paths = setting.paths(who[part], alive[part], seen[part], None, times[part])
-        last[part] = paths.integrate(probing, tolerance=1e-4, keep=("last",)).last
+        last[part] = paths.integrate(
+            setting.onward, tolerance=1e-4, keep=("last",)
+        ).last
     return last[:, 0], last[:, 1:]
 
 
@@ -70,20 +69,21 @@ def forecast(
     return Forecast(setting, who[first], at[first], False, tolerance), place
 
 
-def rough_life(
-    setting: Setting, who: Integers, at: Floats, end: float, markers: bool
+def expected_life(
+    setting: Setting,
+    who: Integers,
+    at: Floats,
+    end: float,
+    markers: bool,
+    tolerance: float,
 ) -> Floats:
-    """Return the mean of ``min(T, end) - at``, quickly and to a few percent.
-
-    The error is a fixed function of a subject's history, so a test that treats its
-    null cohorts alike is exact in spite of it.
-    """
+    """Return the mean of ``min(T, end) - at``, on a grid that only `end` decides."""
     discrete = setting.spec.layout.discrete
     edges = (end - setting.spec.layout.follow_up[0]) * np.linspace(0, 1, _CELLS) ** 1.5
     edges = np.unique(edges.round()) if discrete else edges
     middles = (edges[:-1] + edges[1:] + discrete) / 2
     grid = Grid(setting, edges, middles, np.diff(edges), np.arange(len(edges)))
-    future, place = forecast(setting, who, at, markers, _ROUGH)
+    future, place = forecast(setting, who, at, markers, tolerance)
     survival = future.curves(grid)[0]
     spline = CubicSpline(edges, np.eye(len(edges)))
     reach, position = np.unique(end - future.at, return_inverse=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from ... import storage, tables
 from ...exceptions import SizeError
@@ -84,13 +85,12 @@ class ProcessTest:
         )
 
     def __repr__(self) -> str:
-        peak = self.path.abs().argmax()
+        peak, draws = self.path.abs().argmax(), self.null.shape[1]
         *signal, time = self.path.index.to_frame().iloc[peak]
-        where = f"{self.path.index.names[-1]} {time:.4g}"
+        where = " in ".join([f"{self.path.index.names[-1]} {time:.4g}", *signal])
         return (
-            f"{self.name}: p = {self.pvalue:.3g} from {self.null.shape[1]:,} null paths\n"
-            f"Farthest from zero: {self.path.iloc[peak]:.2f} at "
-            + " in ".join([where, *signal])
+            f"{self.name}: p = {self.pvalue:.3g} from {draws:,} null paths\n"
+            f"Farthest from zero: {self.path.iloc[peak]:.2f} at {where}"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,15 +98,14 @@ class ProcessTest:
             "path": self.path.to_numpy(),
             "null": self.null.to_numpy(),
             "table": storage.pack(self.table),
-            "levels": storage.pack(self.path.index.to_frame(False, self._levels)),
-            "names": list(self.path.index.names),
+            "levels": storage.pack(self.path.index.to_frame()),
         }
         return storage.reduce(type(self), vars(self) | plain)
 
     @classmethod
     def _from_plain(cls, state: dict[str, Any]) -> "ProcessTest":
         levels = storage.unpack(state.pop("levels"))
-        index = levels.set_index(list(levels)).index.set_names(state.pop("names"))
+        index = levels.set_index(list(levels)).index
         frames = {
             "path": pd.Series(state["path"], index),
             "null": pd.DataFrame(state["null"], index),
@@ -115,18 +114,20 @@ class ProcessTest:
         return cls(**state | frames)
 
     @property
-    def _levels(self) -> list[int]:
-        return list(range(self.path.index.nlevels))
-
-    @property
     def _suprema(self) -> Floats:
         return np.abs(self.null.to_numpy()).max(axis=0)
 
 
-def check_draws(draws: int, alpha: float) -> None:
-    """Refuse a number of null paths that cannot give a band, or is past the limit."""
+def critical(alpha: float) -> float:
+    """Return the normal quantile of a two-sided interval."""
     if not 0 < alpha < 1:
         raise ValueError("alpha= must lie between 0 and 1.")
+    return float(-ndtri(alpha / 2))
+
+
+def check_draws(draws: int, alpha: float) -> None:
+    """Refuse a number of null paths that cannot give a band, or is past the limit."""
+    critical(alpha)
     if draws > MAX_DRAWS:
         raise SizeError(f"draws= is limited to {MAX_DRAWS:,} null paths.")
     if draws != int(draws) or alpha * (draws + 1) < 1:

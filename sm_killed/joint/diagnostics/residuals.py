@@ -69,7 +69,7 @@ def innovations_frame(setting: Setting, innovations: Innovations) -> pd.DataFram
 
 
 def martingale_frame(setting: Setting) -> pd.DataFrame:
-    """Return each subject's events, less the number that its history led one to expect."""
+    """Return each subject's events, less those that its history led one to expect."""
     panel, spec = setting.panel, setting.spec
     who, times, weights = _exposure(setting)
     loading = setting.coefficients.loading[len(spec.trends) :]

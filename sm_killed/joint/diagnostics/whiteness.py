@@ -1,12 +1,22 @@
 """Tests of standardized innovations that keep the subjects apart."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from ...tables import Floats, Integers
 from ..panel import Panel
+
+MAX_LAG = 1000
+
+
+def read_lags(lags: Any) -> Integers:
+    """Return the lags that a user listed, or all up to one."""
+    listed = np.atleast_1d(lags)
+    if not listed.size or np.any((listed % 1 > 0) | (listed < 1) | (listed > MAX_LAG)):
+        raise ValueError(f"lags= takes whole numbers from 1 to {MAX_LAG:,}.")
+    return (listed if np.ndim(lags) else np.arange(lags) + 1).astype(np.int64)
 
 
 class Series(NamedTuple):

@@ -1,0 +1,220 @@
+"""The plots of a fitted model: what each one shows, as frames for `plots.joint`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ...exceptions import SizeError
+from ...parallel import Seed
+from ..forecast import Forecast
+from ..lifespan import has_finite_mean
+from ..panel import Panel
+from ..prediction import Predictions
+from ..specification import tagged
+from .process import critical
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_SUBJECTS = 50
+
+
+class Figures(Predictions):
+    """The plots of subjects and of the population.
+
+    `ids` is a subject's label, or a list of them. Left out, it is the two subjects at
+    the quartiles of follow-up. `data` and `subjects` are as in the predictions.
+    """
+
+    def plot_markers(
+        self,
+        ids: Any = None,
+        data: pd.DataFrame | None = None,
+        *,
+        subjects: pd.DataFrame | None = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot some subjects' measurements, as in figure 6.1 of the thesis."""
+        from ...plots import joint
+
+        panel = self._chosen(ids, data, subjects)
+        series = {
+            marker.name: {
+                self._label(label): _measurements(panel, i, k)
+                for i, label in enumerate(panel.ids)
+            }
+            for k, marker in enumerate(panel.layout.markers)
+        }
+        return joint.markers(series, panel.layout.time, fig)
+
+    def plot_aging(
+        self,
+        ids: Any = None,
+        data: pd.DataFrame | None = None,
+        *,
+        kind: str = "filtered",
+        alpha: float = 0.05,
+        subjects: pd.DataFrame | None = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot some subjects' `aging` and log hazard, with intervals (figure 7.1)."""
+        from ...plots import joint
+
+        spec, z = self._spec, critical(alpha)
+        aging = self.aging(self._chosen(ids, data, subjects).rows, kind).set_index(
+            "time"
+        )
+        columns = {next(iter(spec.dynamics.signals)): ("mean", "sd")}
+        for cause in spec.causes:
+            names = tagged("log_hazard", cause), tagged("log_hazard_sd", cause)
+            columns[tagged("Log hazard", cause)] = names
+        panels = {
+            name: {
+                self._label(label): pd.DataFrame(
+                    {
+                        "mean": rows[mean],
+                        "lower": rows[mean] - z * rows[sd],
+                        "upper": rows[mean] + z * rows[sd],
+                    }
+                )
+                for label, rows in aging.groupby("subject", sort=False)
+            }
+            for name, (mean, sd) in columns.items()
+        }
+        return joint.ribbons(panels, spec.layout.time, fig)
+
+    def plot_population(
+        self, times: Any = None, *, fig: "Figure | None" = None
+    ) -> "Figure":
+        """Plot the `population`'s survival and hazard beside the cohort's."""
+        from ...plots import joint
+
+        return joint.population(self._curves(times), self._spec.layout.time, fig)
+
+    def plot_remaining_life(
+        self,
+        ids: Any = None,
+        data: pd.DataFrame | None = None,
+        *,
+        restrict: float | None = None,
+        subjects: pd.DataFrame | None = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot the population's and some subjects' mean remaining life (figure 7.2).
+
+        Where the mean is infinite, or the cohort was not followed to its last death,
+        `restrict` defaults to the median follow-up, and the axis says so.
+        """
+        from ...plots import joint
+
+        fitted, layout = self._fitted_panel, self._spec.layout
+        known = fitted.known
+        if restrict is None:
+            start = Forecast(self._setting(fitted), np.zeros(1, np.int64), np.zeros(1))
+            unfinished = np.any(known.cause[known.duration == known.duration.max()] < 0)
+            if unfinished or not has_finite_mean(start).all():
+                restrict = float(np.median(known.duration - known.entry))
+                restrict = np.ceil(restrict) if layout.discrete else restrict
+        rows = self._chosen(ids, data, subjects).rows
+        life = self.remaining_life(rows, "all", restrict=restrict)["mean"]
+        lives = {
+            self._label(label): values.droplevel(0)
+            for label, values in life.groupby(level=0, sort=False)
+        }
+        quantity = "Mean remaining life" + (
+            f", up to {restrict:.3g}" if restrict else ""
+        )
+        frame = self._curves(None, restrict)
+        return joint.remaining_life(frame, lives, quantity, layout.time, fig)
+
+    def plot_prediction(
+        self,
+        subject: Any,
+        data: pd.DataFrame | None = None,
+        at: float | None = None,
+        horizon: float | None = None,
+        *,
+        alpha: float = 0.05,
+        subjects: pd.DataFrame | None = None,
+        rng: Seed = 0,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot a subject's markers up to a landmark, their forecast, and its survival.
+
+        The ribbons are those of `predict_marker` and `survival_interval`. Left out,
+        `at` is the last measurement, and `horizon` the fitted cohort's median duration.
+        """
+        from ...plots import joint
+
+        layout = self._spec.layout
+        panel = _take(self._landmarks(data, subjects, at)[0].panel, [subject])
+        (start,) = self._landmarks(panel.rows, None, at)[2]
+        reach = (
+            layout.lifetime
+            if horizon is None
+            else self._horizons(horizon, 1, "horizon")[1].max()
+        )
+        steps = np.linspace(0, reach, 41)
+        steps = np.unique(steps.round()) if layout.discrete else steps
+        survival = self.survival_interval(
+            panel.rows, start, steps, alpha=alpha, rng=rng
+        )
+        ahead = self.predict_marker(panel.rows, start, steps, alpha=alpha)
+        history, forecasts = {}, {}
+        for k, marker in enumerate(layout.markers):
+            history[marker.name] = _measurements(panel, 0, k).loc[:start]
+            forecasts[marker.name] = ahead.xs(marker.name, level="marker").set_axis(
+                start + steps
+            )
+        title = f"{self._label(panel.ids[0])}, from {layout.time} {start:.4g}"
+        return joint.prediction(
+            history,
+            forecasts,
+            survival.set_axis(start + steps),
+            layout.time,
+            title,
+            fig,
+        )
+
+    def _curves(self, times: Any = None, restrict: Any = 0) -> pd.DataFrame:
+        """Return `population`; by default its slow remaining life is cut short."""
+        layout = self._spec.layout
+        if times is None:
+            times = np.linspace(*layout.follow_up, 26)
+            times = np.unique(times.round()) if layout.discrete else times[1:]
+        if restrict == 0:
+            restrict = 1 if layout.discrete else layout.lifetime / 1000
+        return self.population(times, restrict=restrict).sort_index()
+
+    def _chosen(self, ids: Any, data: Any, subjects: Any) -> Panel:
+        panel = self._histories(data, subjects)
+        if ids is None:
+            order = np.argsort(panel.known.duration, kind="stable")
+            ids = panel.ids[order[[len(order) // 4, 3 * len(order) // 4]]]
+        return _take(panel, list(ids) if pd.api.types.is_list_like(ids) else [ids])
+
+    def _label(self, subject: Any) -> str:
+        return f"{self._spec.layout.subject} {subject}"
+
+
+def _take(panel: Panel, ids: list[Any]) -> Panel:
+    if not 1 <= len(ids) <= MAX_SUBJECTS:
+        raise SizeError(f"A plot shows from 1 to {MAX_SUBJECTS} subjects.")
+    positions = panel.ids.get_indexer(ids)
+    if np.any(positions < 0):
+        raise ValueError(
+            f"There is no subject {ids[positions.argmin()]!r}. The labels are like "
+            f"{panel.ids[:3].tolist()}."
+        )
+    return panel.take(np.unique(positions))
+
+
+def _measurements(panel: Panel, subject: int, marker: int) -> pd.Series:
+    """Return a subject's values of a marker; a count's, per exposure or trial."""
+    mine = (panel.obs_subject == subject) & (panel.obs_marker == marker)
+    values, extra = panel.obs_value[mine], panel.obs_extra[mine]
+    family = panel.layout.markers[marker].family
+    if family != "gaussian":
+        values = values / (extra if family == "binomial" else np.exp(extra))
+    return pd.Series(values, panel.obs_time[mine])
