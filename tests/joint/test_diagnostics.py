@@ -238,6 +238,13 @@ def test_bad_keywords_are_named(keywords, error, message):
             test(**keywords)
 
 
+def test_a_null_too_large_for_memory_is_refused():
+    data = flies("II").assign(lifespan=lambda rows: 10 * rows["lifespan"])
+    res = fly_model("II", data).smooth(table_params("II", gompertz_rate=0.002))
+    with pytest.raises(sk.SizeError, match="fewer draws"):
+        res.test_fit(draws=100_000)
+
+
 def test_what_has_no_meaning_is_refused():
     model = fly_model("II", flies("II"))
     res = model.fit_constrained({"association.aging": 0})

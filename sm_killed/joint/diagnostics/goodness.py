@@ -20,11 +20,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ...exceptions import SizeError
 from ...parallel import Seed, run_tasks, seeds
 from ...tables import Floats, Integers
 from ..conditioning import Setting
 from ..likelihood import Likelihood, Plan
-from ..outcomes import Outcomes
+from ..outcomes import MAX_STEPS, Outcomes
 from ..panel import Panel
 from ..reading import read_panel
 from ..simulation import simulate
@@ -40,7 +41,8 @@ KINDS = {
 # subject's history, which the null cohorts share with the fitted one.
 _ROUGH, _FINE = 0.1, 0.002
 _RESIDUAL = 1  # its place among the terms
-_CHUNK = 2000  # subjects in a task
+MAX_ROWS = 30_000_000  # simulated, unless the cohort itself has more
+_CHUNK, _CHUNK_ROWS = 2000, 500_000  # subjects and rows in a task
 _LARGEST_COHORT = 500  # past this size, a cohort's sums only scale
 _FLOOR = 0.15  # the least SD, as a share of that with known parameters
 
@@ -69,8 +71,17 @@ class Pool:
     ) -> None:
         panel, self.setting, self.draws = setting.panel, setting, draws
         n = self.n = len(panel)
-        size = max(draws, 1000, 25 * basis.shape[1], min(3 * n, max(n, 20_000)))
-        counts = [len(part) for part in _split(size)]
+        rows = max(len(panel.rows), panel.layout.discrete * panel.known.duration.sum())
+        ample = min(3 * n, 20_000, int(MAX_ROWS * n / rows))
+        size = max(draws, 1000, 25 * basis.shape[1], n, ample)
+        if size > n and size * rows / n > MAX_ROWS:
+            raise SizeError(
+                f"The null needs {size:,} simulated subjects of about {rows / n:,.0f} "
+                f"rows each, and the limit is {MAX_ROWS:,} rows. Use fewer draws=, or "
+                "longer steps of time."
+            )
+        chunk = int(np.clip(_CHUNK_ROWS * n / rows, 1, _CHUNK))
+        counts = [len(part) for part in _split(size, chunk)]
         self._seed, *others = seeds(rng, 1 + len(counts))
         simulated = run_tasks(
             partial(_simulate, setting),
@@ -78,7 +89,8 @@ class Pool:
             description="Null subjects",
             **workers,
         )
-        self._panels = [panel.take(part) for part in _split(n)] + simulated
+        self._cohort = [panel.take(part) for part in _split(n, chunk)]
+        self._panels = self._cohort + simulated
         self.known = _join([part.known for part in self._panels])
         self.end = float(self.known.duration.max())
         if times is None:
@@ -154,7 +166,7 @@ class Pool:
                 markers=markers,
                 tolerance=_ROUGH if rough else _FINE,
             )
-            panels = self._panels if rough else self._panels[: len(_split(self.n))]
+            panels = self._panels if rough else self._cohort
             parts = zip(*self._map(work, panels, "Remaining life"), strict=True)
             self._lives[markers, rough] = Lives(*map(np.vstack, parts))
         return self._lives[markers, rough]
@@ -218,7 +230,7 @@ def _simulate(setting: Setting, task: tuple[int, int]) -> Panel:
     if np.any(setting.panel.known.cause < 0):
         return read_panel(simulate(setting, count, rng=seed), layout, outcomes=True)
     # Some lives might never end, and the table may have no column to say so.
-    limit = 2 * layout.follow_up[1]
+    limit = min(2 * layout.follow_up[1], MAX_STEPS if layout.discrete else np.inf)
     frame = simulate(setting, count, rng=seed, censor=limit)
     panel = read_panel(frame, layout, outcomes=True)
     known, cut = panel.known, panel.known.duration == limit
@@ -258,8 +270,8 @@ def _studentize(sums: Floats) -> Floats:
     return np.where((count > 1) & (squares > 1e-9 * square), residual / spread, 0.0)
 
 
-def _split(count: int) -> list[Integers]:
-    return np.array_split(np.arange(count), -(-count // _CHUNK))
+def _split(count: int, most: int = _CHUNK) -> list[Integers]:
+    return np.array_split(np.arange(count), -(-count // most))
 
 
 def _join(parts: list[Outcomes]) -> Outcomes:
