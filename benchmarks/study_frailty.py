@@ -1,6 +1,6 @@
 """Coverage of the frailty models' default intervals, and size of the spacings test.
 
-    python benchmarks/study_frailty.py [coverage] [spacings] [others]
+    python benchmarks/study_frailty.py [coverage] [spacings] [entry] [others] [bounds]
 
 All data are simulated, with 1,000 subjects a replication.
 """
@@ -79,7 +79,11 @@ def coverage(seed, frailty, design):
         res = model.fit(groups=groups)
     ends = res.conf_int().loc[TRUTH.index]
     covers = TRUTH.between(ends[0], ends[1]).add_prefix("covers ")
-    return {**covers, "converged": res.converged}
+    outcomes = {**covers, "converged": res.converged}
+    if "entry" in design:
+        test = res.test_spacings(rng=np.random.default_rng([seed, 1]))
+        outcomes["rejects: delayed entry"] = test.pvalue < 0.05
+    return outcomes
 
 
 def rejections(seed, frailty):
@@ -91,14 +95,10 @@ def rejections(seed, frailty):
 
     def fit(data, formula="age ~ 1", shape=2.0, **options):
         model = sk.FrailtyMixture.from_formula(formula, data, shape=shape, **options)
-        with warnings.catch_warnings(action="ignore"):
-            return model.fit()
+        return model.fit()
 
     exact, rounded = fit(plain), fit(tied)
     grouped = censored(census, np.ceil(census["stop"]))
-    late = cohort(seed, frailty, baseline="gompertz", n=5 * SUBJECTS)
-    late = censored(late[late["age"] > late["enter"]].head(SUBJECTS), 95)
-    options = {"baseline": "gompertz", "shape": 0.1, "entry": "enter", "event": "died"}
     tests = {
         "no ties": exact.test_spacings,
         "no ties, covariates": fit(data, "age ~ dose + treated").test_spacings,
@@ -106,9 +106,6 @@ def rejections(seed, frailty):
         "ties": rounded.test_spacings,
         "ties, ages to 40": partial(rounded.test_spacings, max_age=40),
         "ties, grouped, censored": fit(grouped, interval=1, event="died").test_spacings,
-        "no ties, delayed entry": fit(
-            late, "age ~ dose + treated", **options
-        ).test_spacings,
     }
     rng = np.random.default_rng([seed, 1])
     outcomes = {
@@ -137,32 +134,21 @@ def band(name):
     return {"covers": (0.93, 0.97), "rejects:": (0.03, 0.07)}.get(name.split()[0])
 
 
+DESIGNS = {
+    "coverage": ["given shape", "default shape", "clusters", "clusters, default shape"],
+    "entry": ["gompertz, delayed entry"],
+    "others": ["grouped and censored, default shape", "gompertz"],
+}
+
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["coverage", "spacings", "others"]
-    designs = {
-        "coverage": [
-            "given shape",
-            "default shape",
-            "clusters",
-            "clusters, default shape",
-        ],
-        "others": [
-            "grouped and censored, default shape",
-            "gompertz",
-            "gompertz, delayed entry",
-        ],
-    }
-    for part in parts:
+    for part in sys.argv[1:] or [*DESIGNS, "spacings", "bounds"]:
         for frailty in FRAILTIES:
-            for design in designs.get(part, []):
+            for design in DESIGNS.get(part, []):
                 replicate = partial(coverage, frailty=frailty, design=design)
                 study(f"{frailty} frailty, {design}", replicate, band, REPLICATIONS)
             if part == "spacings":
                 replicate = partial(rejections, frailty=frailty)
-                study(
-                    f"{frailty} frailty, spacings test", replicate, band, REPLICATIONS
-                )
-            if part == "others":
-                study(
-                    f"{frailty} frailty, bounds", partial(bounds, frailty=frailty), band
-                )
+                study(f"{frailty} frailty, spacings", replicate, band, REPLICATIONS)
+            if part == "bounds":
+                replicate = partial(bounds, frailty=frailty)
+                study(f"{frailty} frailty, bounds", replicate, band)

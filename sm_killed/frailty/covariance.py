@@ -129,7 +129,7 @@ def of_mixture(
     information = whole[:count, :count]
     inverse, unidentified = invert_information(information)
     curvature = bread = inverse
-    if count and found.origin and max_atoms != 1:
+    if count and found.origin and found.converged and max_atoms != 1:
         wide = _wide_information(exposure, found, free, max_atoms)
         if not (unsure := invert_information(wide)[1]).any():
             ratios, axes = eigh(information, wide)
@@ -173,6 +173,8 @@ def _wide_information(
     def gradient(step: Floats) -> Floats:
         params = found.params.copy()
         params[free] += step
+        if not exposure.can_reach(params):
+            return np.full(len(step), np.nan)
         fixed = np.zeros_like(free)
         atoms = npmle.at_shape(exposure, params, fixed, start, max_atoms).law
         assert isinstance(atoms, Atoms)

@@ -72,12 +72,27 @@ class Point:
             inside = (left <= target) & (target <= right)
             place = np.where(inside, target, (left + right) / 2)
         place = np.append(place, [-np.inf, np.inf])
-        peak = derivative(place)[0]
-        if height.max() > peak.max() + 1e-7:
-            return np.append(place, grid[height.argmax()]), np.append(
-                peak, height.max()
-            )
-        return place, peak
+        if height.max() > derivative(place)[0].max() + 1e-7:
+            place = np.append(place, grid[height.argmax()])
+        return place, derivative(place)[0] / self.magnification(place)
+
+    def magnification(self, log_frailty: Floats) -> Floats:
+        """Return the mean share at entry that a unit of mass becomes, if above 1.
+
+        Where nearly all mass dies before most subjects enter, a trace of new mass is
+        a large change to them. D is divided by this, to keep it a rate per subject.
+        """
+        if self.rows.is_concave:
+            return np.ones(len(log_frailty))
+        return np.maximum(-self._at_entry(log_frailty)[0] / self.rows.subjects, 1)
+
+    @cached_property
+    def _at_entry(self) -> "Directional":
+        rows, entry = self.rows, self.rows.weight < 0
+        columns = rows.exposure, rows.log_width, rows.outcome, rows.weight
+        exposure, log_width, outcome, weight = (column[entry] for column in columns)
+        only = Rows(exposure, log_width, outcome, weight)
+        return Directional(only, self.loglike[entry])
 
     @property
     def gap(self) -> float:

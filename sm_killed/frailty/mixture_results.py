@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from .. import tables
+from ..exceptions import IdentificationWarning
 from ..reporting import Report
 from ..tables import Floats
 from . import npmle
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ATOMS_SHOWN = 25
+_FEW = 5
 
 
 class FrailtyMixtureResults(FrailtyResults):
@@ -225,12 +227,35 @@ class FrailtyMixtureResults(FrailtyResults):
         if not self._options.get("shape_converged", True):
             message = "The gamma fit that gave the shape did not converge. Give shape=."
             problems.append((ConvergenceWarning, message))
+        if self._rests_on_the_first_to_enter():
+            message = (
+                "Most of the fitted mass is there for the few subjects who entered "
+                "first and died soon. The atoms, and curves that start as early as "
+                "theirs, rest on them alone. Start observation later, by raising the "
+                "earliest entries, or ask for remaining_life at a later age."
+            )
+            problems.append((IdentificationWarning, message))
         return problems
+
+    def _rests_on_the_first_to_enter(self) -> bool:
+        exposure, found = self.model._exposure, self._estimate
+        count = len(exposure.lifetimes)
+        if not exposure.lifetimes.entry.any() or count < 4 * _FEW:
+            return False
+        entries = exposure.rows(found.params).exposure[count:]
+        last_of_few = np.partition(entries, _FEW)[_FEW : _FEW + 1]
+        return bool(self._law.surviving(last_of_few)[0][0] < np.log(0.5))
 
     def _why_not_converged(self) -> str:
         start = f"The optimality gap is {self.optimality_gap:.3g}"
         if solver := self._options.get("solver"):
             return f"{start}: {solver} stopped short of the grid's maximum. Try fit()."
+        if self._estimate.origin and self.model.exog_names:
+            return (
+                f"{start}, and the likelihood is still rising. With delayed entry, a "
+                "free mixture can mimic any size of coefficient unless the baseline "
+                "hazard changes much with age. Use GammaFrailty, or max_atoms=."
+            )
         return (
             f"{start}, and the likelihood is still rising. Try a smaller shape, fewer "
             "terms, or max_atoms=."

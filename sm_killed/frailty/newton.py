@@ -20,6 +20,10 @@ TOLERANCE = 1e-4
 _MAX_ROUNDS = 40
 _STEPS_PER_ROUND = 12
 
+# With delayed entry the likelihood can rise without end in a coefficient. The climb
+# gives up once one has moved by this many log hazards per standard deviation.
+_RUNAWAY = 8.0
+
 
 def tolerance(rows: Rows) -> float:
     """Return the gap at which to stop. Past 1e8 subjects, rounding sets it."""
@@ -85,6 +89,7 @@ class Climb:
     free: Booleans
     settled: bool = False
     _damping: float = 1e-4
+    _is_cornered: bool = False
 
     @property
     def certified(self) -> bool:
@@ -93,18 +98,23 @@ class Climb:
 
     def finish(self, max_atoms: int | None = None) -> "Climb":
         """Climb until the gap closes, or until there are `max_atoms` atoms."""
+        start, units = self.params, self.exposure.units(self.params)
         for _ in range(_MAX_ROUNDS + 2 * (max_atoms or 0)):
             before = self.point.llf
             for _ in range(_STEPS_PER_ROUND):
                 self._simplify()
                 if not self._step():
                     break
+            drift = np.abs((self.params - start) / units).max()
+            if self.point.rows.origin and drift > _RUNAWAY:
+                self.settled = False
+                break
             is_full = max_atoms is not None and len(self.point.atoms) >= max_atoms
             if not (is_full or self.certified):
                 self._add_atoms(one=max_atoms is not None)
             elif self.settled or self.point.llf < before + 1e-7:
                 # With delayed entry a maximum can be a kink, where the slope stays.
-                self.settled |= bool(self.point.rows.origin)
+                self.settled |= bool(self.point.rows.origin) and not self._is_cornered
                 break
         return self
 
@@ -134,7 +144,8 @@ class Climb:
     def _step(self) -> bool:
         point, count, local = self.point, len(self.point.atoms), self._local()
         self.settled = local.gain < 1e-7
-        at_atoms = np.abs(point.gradient[:count] / point.atoms.mass).max()
+        share = np.maximum(point.atoms.mass, point.counts / (2 * point.rows.subjects))
+        at_atoms = np.abs(point.gradient[:count] / share).max()
         if local.gain == 0 or (
             local.gain < 1e-9 and at_atoms < tolerance(point.rows) / 10
         ):
@@ -160,6 +171,7 @@ class Climb:
         if len(change):
             params[self.free] += length * change
             if not self.exposure.can_reach(params):
+                self._is_cornered = True  # the coefficients are running off
                 return False
             rows, old = self.exposure.rows(params, self.free), rows
             if rows.origin:  # another subject may now be the first to enter
@@ -198,7 +210,7 @@ class Climb:
         if one:
             heights = self._promise(places, heights)
         new = heights > tolerance(rows) / 2
-        seeds = np.full(new.sum(), 1e-6 / rows.subjects)
+        seeds = 1e-6 / rows.subjects / self.point.magnification(places[new])
         atoms = Atoms.of(
             np.append(atoms.log_frailty, places[new]), np.append(atoms.mass, seeds)
         )

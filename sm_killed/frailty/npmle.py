@@ -110,7 +110,8 @@ def _maximize(
         # On many rows, the mixture is cheaper to find anew on bins than to carry along.
         for _ in range(10 * (len(climb.point.rows) > _MANY_ROWS and free.any())):
             moved, gain = climb.proposal()
-            if max_atoms or gain < 1 or not exposure.can_reach(moved):
+            is_far = (np.abs(moved - climb.params) > exposure.units(params) / 2).any()
+            if max_atoms or gain < 1 or is_far or not exposure.can_reach(moved):
                 break
             trial = begin(moved, climb.point.atoms)
             if not trial.point.llf > climb.point.llf:

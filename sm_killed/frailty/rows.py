@@ -88,7 +88,7 @@ class Rows:
         """The number of subjects that have no row for their entry."""
         return 0.0 if self.weight[-1] < 0 else self.subjects
 
-    @property
+    @cached_property
     def is_concave(self) -> bool:
         """Whether the likelihood is concave in the mixture: all enter at the origin."""
         return not self.exposure[self.weight < 0].any()

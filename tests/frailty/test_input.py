@@ -153,6 +153,21 @@ def test_a_group_without_deaths_is_named_as_unidentified(kind):
     assert "do not identify group[T.c]" in res.summary().as_text()
 
 
+@pytest.mark.parametrize("interval", [None, 0.5])
+def test_a_lone_early_death_before_anyone_else_enters_is_named(interval):
+    data = cohort(600).query("age > 4").assign(enter=4.0)
+    data["age"] = np.ceil(2 * data["age"]) / 2
+    lone = pd.DataFrame({"age": [1.5], "enter": 1.0, "died": 1})
+    options = {"formula": "age ~ 1", "entry": "enter", "interval": interval}
+    with pytest.warns(IdentificationWarning, match="entered first and died soon"):
+        res = fit(pd.concat([lone, data]), **options)
+    assert res.converged
+    expected = fit(data, **options).remaining_life(at=4)["median"].item()
+    assert res.remaining_life(at=4)["median"].item() == pytest.approx(
+        expected, rel=0.03
+    )
+
+
 def test_a_shape_that_runs_away_is_reported():
     with pytest.warns(UserWarning, match="Give shape=|do not identify"):
         res = sk.GammaFrailty([5.0, 5.0, 5.0]).fit()
