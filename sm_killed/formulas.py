@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -25,6 +25,7 @@ from .tables import Floats
 MAX_COLUMNS = 500
 MAX_CELLS = 500_000_000
 
+_ROW_BY_ROW = {"I", "C", "Q", "bs", "cr", "center", "scale", "np.log", "np.log1p"}
 _STRING = r"\"[^\"]*\"|'[^']*'"
 _TOKEN = re.compile(rf"`([^`]*)`|Q\(\s*({_STRING})\s*\)|{_STRING}|([^\W\d][\w.]*)")
 _NUMBER_LIKE = re.compile(r"\s*[<>]?=?\s*[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?%?\s*")
@@ -113,7 +114,11 @@ class Design:
             for term, where in spec.term_slices.items()
             if intercept or str(term) != "1"
         }
-        return design, design._checked(matrix, frame, who)
+        result = design._checked(matrix, frame, who)
+        design._check_row_by_row(
+            result, lambda rows: design.transform(frame.iloc[rows])
+        )
+        return design, result
 
     @classmethod
     def fit_response(
@@ -130,7 +135,9 @@ class Design:
         if not re.search(r"==|!=|isin", expression):
             design.levels = {}
         design.names = [expression.replace("`", "")]
-        return design, design.response(frame, who)
+        result = design.response(frame, who)
+        design._check_row_by_row(result, lambda rows: design.response(frame.iloc[rows]))
+        return design, result
 
     def transform(self, frame: pd.DataFrame, who: ArrayLike | None = None) -> Floats:
         """Return the matrix for new rows. A label not seen in the fit is an error."""
@@ -210,6 +217,26 @@ class Design:
                 found = tables.labels(values[present], subjects)[1]
                 design.levels[name] = found.tolist()
         return design
+
+    def _check_row_by_row(self, whole: Floats, evaluate: Callable[..., Floats]) -> None:
+        """Refuse a term whose value in one row depends on which others are there."""
+        called = set(re.findall(r"([\w.]+)\s*\(", self.formula))
+        present = np.flatnonzero(~np.isnan(np.c_[whole]).any(axis=1))
+        if called <= _ROW_BY_ROW or not whole.size or len(present) < 3:
+            return
+        rows = present[[-1, len(present) // 2]]
+        try:
+            same = np.allclose(
+                evaluate(rows), whole[rows], 1e-9, 1e-9 * np.abs(whole[rows]).max()
+            )
+        except DataError:
+            same = False
+        if not same:
+            raise DataError(
+                f"A term in {self.formula.removeprefix('0 + ')!r} depends on other "
+                "rows, as x - x.mean() does, so it would change from one table to the "
+                "next. Write center(x) or scale(x), or compute a column beforehand."
+            )
 
     def _is_marked_as_labels(self, name: str) -> bool:
         return bool(re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", self.formula))

@@ -140,12 +140,13 @@ class Baseline:
             most, events_each = (4, 10) if name == "piecewise" else (2, 40)
             knots = min(most, len(events) // events_each)
         if isinstance(knots, int | np.integer):
-            if not 0 <= knots <= 50:
-                raise ValueError("Ask for 0 to 50 knots.")
+            if not 0 <= knots <= min(50, len(events)):
+                raise ValueError("Ask for 0 to 50 knots, and no more than the events.")
             # Between event times, so that no event falls on a knot.
             times = np.unique(events)
             shares = np.linspace(0, 1, int(knots) + 2)[1:-1]
-            below = np.searchsorted(times, np.quantile(events, shares, method="lower"))
+            quantiles = np.sort(events)[(shares * (len(events) - 1)).astype(int)]
+            below = np.searchsorted(times, quantiles)
             below = np.unique(below[below < len(times) - 1])
             knots = (times[below] + times[below + 1]) / 2
         inner = np.unique(np.asarray(knots, dtype=float))

@@ -294,7 +294,7 @@ class _Processes:
         self.scale = np.zeros(len(markers), dtype=np.int64)
         for k, (marker, tag) in enumerate(zip(markers, self.tags, strict=True)):
             if marker.family == "gaussian":
-                start = marker.sd**2 / 4
+                start = 0.8 * marker.noise * marker.sd**2
                 self.scale[k] = self._add(tagged("sigma2", tag), start, "variance")
             elif marker.family == "negative-binomial":
                 self.scale[k] = self._add(tagged("dispersion", tag), 0.3, "variance")

@@ -238,11 +238,16 @@ def _search(
         )[0].params
 
     def run(
-        start: Floats, moving: Booleans, rivals: list[Point], slack: float
+        start: Floats,
+        moving: Booleans,
+        rivals: list[Point],
+        slack: float,
+        merge: bool = True,
     ) -> Point:
         def give_up(point: Point, gain: float) -> bool:
             return any(
-                _is_near(point, rival) or point.value + 8 * gain + slack < rival.value
+                (merge and _is_near(point, rival))
+                or point.value + 8 * gain + slack < rival.value
                 for rival in rivals
             )
 
@@ -278,8 +283,14 @@ def _search(
     ):
         # Where markers say little, a strong frailty that they barely see may fit best.
         for start in _frail_starts(spec, params):
-            joint.append(run(np.where(free, start, params), free, joint, slack))
-    return max(joint, key=lambda point: point.value).params
+            joint.append(run(np.where(free, start, params), free, joint, slack, False))
+        # The bound falls short most under a strong frailty, so sampling decides.
+        top = max(point.value for point in joint)
+        best = max(
+            (point for point in joint if point.value > top - slack),
+            key=lambda point: likelihood.check(point.params, most=64).evaluation.total,
+        )
+    return best.params
 
 
 def _is_vague(point: Point, structural: slice) -> bool:
@@ -302,7 +313,7 @@ def _frail_starts(spec: Specification, params: Floats) -> list[Floats]:
             elif parameter.kind == "correlation":
                 start[i] = 0.97 if strength > 2 else start[i]
             elif parameter.kind == "variance":
-                start[i] *= 3
+                start[i] *= 1.1
             elif parameter.kind == "real":
                 start[i] *= 0.05
         if spec.baseline.family == "gompertz":  # selection hides a steeper rise

@@ -40,7 +40,7 @@ class Grid:
     times: Floats
     weights: Floats
     before: Integers  # the number of nodes before each edge
-    for_life: bool = False  # its curves are wanted for their area and quantiles
+    purpose: str = "survival"  # or "mean" or "quantiles": whose error counts
     _draws: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
@@ -86,7 +86,7 @@ class Grid:
         grid = cls.to_horizons(
             setting, np.unique(edges.round()) if layout.discrete else edges
         )
-        grid.for_life = True
+        grid.purpose = "mean"
         return grid
 
     @cached_property
@@ -126,16 +126,16 @@ class Grid:
     def error(self, groups: Floats) -> Floats:
         """Return each curve's error, from its sums over the groups of draws.
 
-        It is the largest standard error of a probability. For a life, it is the larger
-        of a sixth of that and half the relative standard error of the mean.
+        It is the largest standard error of a probability. Quantiles can bear six
+        times as much, and for a mean half its relative standard error counts too.
         """
-        error = groups.std(axis=2, ddof=1).max(axis=1)
-        if self.for_life:
-            areas = np.einsum("leg,e->lg", groups, self.area)
-            error = np.maximum(
-                error / 6, areas.std(axis=1, ddof=1) / areas.sum(axis=1) / 2
-            )
-        return error * np.sqrt(_GROUPS)
+        error = groups.std(axis=2, ddof=1).max(axis=1) * np.sqrt(_GROUPS)
+        if self.purpose == "survival":
+            return error
+        if self.purpose == "quantiles":
+            return error / 6
+        areas = np.einsum("leg,e->lg", groups, self.area)
+        return np.maximum(error / 6, areas.std(axis=1, ddof=1) / areas.sum(axis=1))
 
     @property
     def most_draws(self) -> int:
@@ -253,6 +253,12 @@ class Forecast:
         self._seen = (
             panel.count_obs(subjects, at) if markers else panel.obs_start[subjects]
         )
+        # Without markers, subjects are averaged, and their own draws let errors cancel.
+        self._seeds = (
+            np.zeros_like(subjects)
+            if markers
+            else np.unique(subjects, return_inverse=True)[1]
+        )
         m = setting.spec.states
         self.starts, self.misfit = np.empty((len(at), m + 1, m)), np.empty(len(at))
         for part in _chunks(np.arange(len(at)), 50_000):
@@ -309,7 +315,9 @@ class Forecast:
 
     def _paths(self, which: Integers) -> Paths:
         at = self.at[which]
-        return self.setting.paths(self.subjects[which], at, self._seen[which], at, at)
+        paths = self.setting.paths(self.subjects[which], at, self._seen[which], at, at)
+        paths.table["seed"] = self._seeds[which]
+        return paths
 
     def _curves(
         self, grid: Grid, which: Integers, causes: bool

@@ -1,11 +1,12 @@
 """The mean and quantiles of remaining life, and the behavior of its far tail."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from ..tables import Booleans, Floats
+from ..tables import Booleans, Floats, Integers
 from .forecast import Forecast, Grid
 
 # How far to look, in median lifetimes; each stage takes those that the last left open.
@@ -25,12 +26,13 @@ def summarize_life(
     count, layout = len(first.at), first.setting.spec.layout
     levels = np.broadcast_to(levels, (count, np.shape(levels)[-1]))
 
-    def mixed(reach: float, which: np.ndarray) -> tuple[Grid, Floats]:
+    def mixed(reach: float, which: Integers, purpose: str) -> tuple[Grid, Floats]:
         survival: Any = 0.0
         for forecast in forecasts:
             grid = Grid.to_reach(forecast.setting, reach)
+            grid.purpose = purpose
             survival = survival + forecast.curves(grid, which)[0] / len(forecasts)
-        return grid, np.asarray(survival)
+        return grid, survival
 
     mean, quantiles = np.full(count, np.inf), np.full(levels.shape, np.inf)
     want_mean = np.zeros(count, dtype=bool)
@@ -39,14 +41,17 @@ def summarize_life(
             [has_finite_mean(forecast) for forecast in forecasts], axis=0
         )
     else:
-        grid, survival = mixed(restrict, np.arange(count))
+        grid, survival = mixed(restrict, np.arange(count), "mean")
         mean = survival @ grid.area
-    for multiple in _REACHES:
-        which = np.flatnonzero(want_mean | np.isinf(quantiles).any(axis=1))
+    for multiple, purpose in product(_REACHES, ("quantiles", "mean")):
+        is_open = want_mean | np.isinf(quantiles).any(axis=1)
+        which = np.flatnonzero(is_open & (want_mean == (purpose == "mean")))
         if not len(which):
-            break
+            continue
         reach = multiple * layout.lifetime
-        grid, survival = mixed(np.ceil(reach) if layout.discrete else reach, which)
+        grid, survival = mixed(
+            np.ceil(reach) if layout.discrete else reach, which, purpose
+        )
         found = _invert(grid.edges, survival, levels[which], layout.discrete)
         quantiles[which] = np.where(np.isinf(quantiles[which]), found, quantiles[which])
         area = np.einsum("le,e->l", survival, grid.area)

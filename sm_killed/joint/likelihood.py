@@ -89,7 +89,7 @@ class Likelihood:
             return Evaluation(
                 np.full(n, -np.inf), np.full((n, k), np.nan), -np.inf, 0, 0
             )
-        terms = self._terms.get(plan.rule) or self._lay_out(plan.rule)
+        terms = self._lay_out(plan.rule)
         options: dict[str, Any] = {}
         if remember:
             if terms.memory is None:
@@ -132,11 +132,15 @@ class Likelihood:
             if gap <= allowed or plan.rule.finer().nodes > MAX_RULE:
                 break
             plan, result = Plan(plan.rule.finer()), finer
-        if self.method == "auto" and result.misfit <= 0.002 + 1e-5 * n:
+        if (
+            self.method == "auto"
+            and not self.draws
+            and result.misfit <= 0.002 + 1e-5 * n
+        ):
             return Checked(plan, result, gap, gap <= 4 * allowed)
 
         target = 0.02 + 2.5e-4 * n if self.method == "auto" else 0.005 + 1.25e-4 * n
-        sites = self._terms[plan.rule].paths.table["sites"].sum()
+        sites = self._lay_out(plan.rule).paths.table["sites"].sum()
         if self.draws:
             pairs = most = min(_power_of_two(max(self.draws / 2, 16)), most)
         else:
@@ -153,10 +157,15 @@ class Likelihood:
         return Checked(plan, result, gap, accurate)
 
     def _lay_out(self, rule: Rule) -> Terms:
-        terms = Terms.lay_out(self.spec, self.panel, rule)
-        terms.paths.table["seed"] = self.panel.rank[terms.paths.table["subject"]]
-        terms.paths.table["seed"][len(terms.owner) :] += len(self.panel)
-        self._terms = dict([*self._terms.items()][-2:]) | {rule: terms}
+        """Return the paths under a rule. Those of the last three rules are kept."""
+        terms = self._terms.get(rule)
+        if terms is None:
+            terms = Terms.lay_out(self.spec, self.panel, rule)
+            table = terms.paths.table
+            table["seed"] = self.panel.rank[table["subject"]]
+            table["seed"][len(terms.owner) :] += len(self.panel)
+        others = [item for item in self._terms.items() if item[0] != rule]
+        self._terms = dict(others[-2:]) | {rule: terms}
         return terms
 
     def _combine(

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from .. import storage, tables
-from ..exceptions import DataError
 from ..formulas import caller_namespace
 from ..hazards import BASELINES, Baseline
 from . import fitting
@@ -19,7 +18,7 @@ from .kernel.records import FAMILIES
 from .likelihood import MAX_PAIRS, METHODS, Likelihood
 from .outcomes import OutcomeColumns
 from .panel import Layout, Marker, Panel
-from .reading import join_tables, learn_panel, read_panel
+from .reading import check_estimable, join_tables, learn_panel, read_panel
 from .results import KilledResults
 from .simulation import simulate
 from .specification import Dynamics, Specification
@@ -30,6 +29,13 @@ _EXTRAS = {
     "poisson": "exposure",
     "negative-binomial": "exposure",
     "binomial": "trials",
+}
+# The names that statsmodels' other models use are accepted too.
+_COV_TYPES = {name: name for name in ("oim", "opg", "robust", "cluster")} | {
+    "approx": "oim",
+    "nonrobust": "oim",
+    "robust_oim": "robust",
+    "robust_approx": "robust",
 }
 _DATA_KEYWORDS = ("subject", "time", "duration", "event", "entry", "hazard", "variance")
 _CONTINUOUS_KEYWORDS = ("bounds", "interval", "causes", "family", "exposure", "trials")
@@ -72,7 +78,8 @@ class KilledStateSpace(PanelModel):
 
     References
     ----------
-    Pavlov, A. (2010). PhD thesis on killed state-space models, chapters 6 and 7.
+    Pavlov, A. (2010). A New Approach in Survival Analysis with Longitudinal
+    Covariates. PhD thesis, Queen's University. Chapters 6 and 7.
     """
 
     sign_groups: ClassVar[Sequence[Sequence[str]]] = ()
@@ -187,7 +194,7 @@ class KilledStateSpace(PanelModel):
         self,
         start_params: Any = None,
         *,
-        cov_type: str = "oim",
+        cov_type: str | None = None,
         groups: Any = None,
         cov_kwds: Mapping[str, Any] | None = None,
         maxiter: int = 300,
@@ -201,8 +208,8 @@ class KilledStateSpace(PanelModel):
             Climb from here, in place of a search from several starts. Values by name
             may be incomplete, and an earlier fit may be of another model.
         cov_type : {"oim", "opg", "robust", "cluster"}
-            Observed information, outer product of scores, or their sandwich. Subjects
-            are the units of all, and `groups` of them those of "cluster".
+            Observed information (the default), outer product of scores, or their
+            sandwich. Subjects are the units, or with "cluster", `groups` of them.
         groups : str or Series, optional
             A column of the data, or a Series by subject. ``cov_kwds={"groups": ...}``
             does the same, as elsewhere in statsmodels.
@@ -216,7 +223,8 @@ class KilledStateSpace(PanelModel):
         ConvergenceWarning, IdentificationWarning, ApproximationWarning
             The summary repeats each of them.
         """
-        clusters = self._clusters(cov_type, groups, cov_kwds)
+        cov_type, clusters = self._covariance(cov_type, groups, cov_kwds)
+        check_estimable(self._live.panel)
         params = fitting.starting_values(self._live)
         if isinstance(start_params, KilledResults):
             known = start_params.params.index.intersection(self._spec.names)
@@ -241,11 +249,11 @@ class KilledStateSpace(PanelModel):
         params: Any,
         transformed: bool = True,
         includes_fixed: bool = False,
-        cov_type: str = "oim",
+        cov_type: str | None = None,
         groups: Any = None,
     ) -> KilledResults:
         """Return results at given parameters, with no fitting."""
-        clusters = self._clusters(cov_type, groups, None)
+        cov_type, clusters = self._covariance(cov_type, groups, None)
         values = self._vector(params, transformed, includes_fixed)
         fit = fitting.describe(self._live, values, self._free, clusters)
         return self._results(fit, cov_type, clusters)
@@ -326,20 +334,21 @@ class KilledStateSpace(PanelModel):
             name, knots, known.duration[known.cause >= 0], np.array(span)
         )
 
-    def _clusters(self, cov_type: str, groups: Any, cov_kwds: Any) -> Any:
-        """Return each subject's cluster."""
-        tables.choice("cov_type", cov_type, ("oim", "opg", "robust", "cluster"))
+    def _covariance(
+        self, cov_type: str | None, groups: Any, cov_kwds: Any
+    ) -> tuple[str, Any]:
+        """Return the kind of covariance, and each subject's cluster."""
         if cov_kwds:
             if set(cov_kwds) != {"groups"}:
                 raise TypeError("cov_kwds takes only 'groups'.")
             groups = cov_kwds["groups"]
+        cov_type = cov_type or ("oim" if groups is None else "cluster")
+        cov_type = _COV_TYPES[tables.choice("cov_type", cov_type, _COV_TYPES)]
         if (groups is None) == (cov_type == "cluster"):
-            raise TypeError("cov_type='cluster' and groups= go together.")
-        return (
-            None
-            if groups is None
-            else self._live.panel.labels_by_subject(groups, "groups")
-        )
+            raise ValueError("cov_type='cluster' and groups= go together.")
+        if groups is None:
+            return cov_type, None
+        return cov_type, self._live.panel.labels_by_subject(groups, "groups")
 
     @classmethod
     def _learn(
@@ -363,14 +372,6 @@ class KilledStateSpace(PanelModel):
         if isinstance(hazard, list | tuple):
             hazard = " + ".join(hazard)
         panel = learn_panel(tables.prepare(frame), layout, hazard, namespace)
-        if cls._discrete and layout.hazard is not None:
-            far = np.abs(panel.covariates.mean(0)) > 500 * panel.covariates.std(0)
-            if far.any():
-                name = layout.hazard.names[far.argmax()]
-                raise DataError(
-                    f"The hazard covariate {name!r} lies so far from zero that the "
-                    f"baseline's level would underflow. Write center({name})."
-                )
         return panel, {k: v for k, v in keywords.items() if k not in accepted}
 
 

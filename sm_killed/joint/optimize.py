@@ -57,8 +57,8 @@ class Point:
         scores = self.evaluation.scores
         n, k = len(scores), len(self.x)
         every = max(n // 4000, 1)  # a metric need not be exact
-        scores = (scores[::every] - self.score / n) @ self.jacobian * np.sqrt(every)
-        squares = np.einsum("ij,ij->j", scores, scores) + self.gradient**2 / n
+        scores = scores[::every] @ self.jacobian * np.sqrt(every)
+        squares = np.einsum("ij,ij->j", scores, scores)
         # Few subjects cannot span all directions.
         ridge = squares * (0.1 if n < 2 * k else 1e-18) + self.chart.bend(self.score)
         ridge += (0.5 / self.chart.sizes) ** 2
@@ -118,6 +118,9 @@ def curvature(objective: Objective, point: Point, axes: Floats) -> Floats:
 def _direction(
     gradient: Floats, axes: Floats, secants: list[tuple[Floats, Floats, float]]
 ) -> Floats:
+    if secants:  # the scores' metric is off by a factor where the model fits badly
+        _, change, scale = secants[-1]
+        axes = axes / np.sqrt(np.clip(scale * np.sum((change @ axes) ** 2), 1 / 3, 3))
     weights = []
     for moved, change, scale in reversed(secants):
         weights.append(scale * (moved @ gradient))

@@ -25,6 +25,8 @@ class Marker:
     # Where the trend's search begins, and the SD about it, on the linear scale.
     start: list[float] = field(default_factory=list)
     sd: float = 1.0
+    varies: bool = False
+    noise: float = 0.5  # the share of its variance that successive values do not share
     span: tuple[float, float] = (0.0, 0.0)  # the first and last time measured
 
     @property
@@ -204,11 +206,18 @@ class Panel:
 
     def labels_by_subject(self, labels: Any, keyword: str) -> Integers:
         """Code one label a subject, from a column's name, a Series or an array."""
-        if isinstance(labels, pd.Series) and self._is_by_subject(labels):
+        frame, is_series = self.source, isinstance(labels, pd.Series)
+        if (
+            is_series
+            and labels.index.is_unique
+            and (
+                labels.index.name == self.layout.subject
+                or set(labels.index) == set(self.ids)
+            )
+        ):
             return tables.labels(labels.reindex(self.ids).rename(keyword), self.ids)[0]
-        if self.source is None:
+        if frame is None:
             raise ValueError(f"Give {keyword}= as a Series indexed by subject.")
-        frame = self.source
         if isinstance(labels, str):
             labels = tables.column(frame, labels)
         elif len(labels) != len(frame):
@@ -216,16 +225,17 @@ class Panel:
                 f"{keyword}= is a column's name, a Series indexed by subject, or one "
                 "label for each row of the table."
             )
+        elif (
+            is_series
+            and labels.index.is_unique
+            and frame.index.isin(labels.index).all()
+        ):
+            labels = labels.reindex(frame.index)
         values = pd.Series(np.asarray(labels), name=getattr(labels, "name", keyword))
         who = tables.column(frame, self.layout.subject)
         codes = tables.labels(who)[0]
         first = np.unique(codes, return_index=True)[1]
         return constant_within(values, tables.labels(values, who)[0], codes, first, who)
-
-    def _is_by_subject(self, values: pd.Series) -> bool:
-        if self.source is not None and len(self.source) == len(values) != len(self):
-            return False
-        return bool(values.index.is_unique and self.ids.isin(values.index).all())
 
     def count_obs(self, subjects: Integers, times: Floats) -> Integers:
         """Return where each subject's measurements up to a time end."""

@@ -10,11 +10,16 @@ from .lifespan import far_future, summarize_life
 from .outcomes import Outcomes
 from .paths import build_paths
 
-_PATTERNS = 48
+_PATTERNS = 32
 
 
-def describe(setting: Setting, times: Floats, restrict: float | None) -> pd.DataFrame:
-    """Return the model's curves and the cohort's, at sorted times."""
+def describe(
+    setting: Setting, times: Floats, restrict: float | None, life: bool = True
+) -> pd.DataFrame:
+    """Return the model's curves and the cohort's, at sorted times.
+
+    Without `life`, the model's remaining life, which is the slow part, is left out.
+    """
     spec, panel = setting.spec, setting.panel
     discrete = spec.layout.discrete
     chosen, shares = _patterns(setting)
@@ -36,13 +41,12 @@ def describe(setting: Setting, times: Floats, restrict: float | None) -> pd.Data
         moments = setting.filtered(who, at, at, panel.obs_start[who]).hazards
         rates = np.exp(moments.log_exp.clip(max=700)) + setting.makeham
         hazard = _average(rates.sum(axis=1), shares, survival)
-    forecast = Forecast(setting, who, at, False, TOLERANCE * min(len(chosen) ** 0.5, 4))
-    life, _ = summarize_life([forecast], np.empty(0), restrict)
-    model = {
-        "survival": _average(survival, shares, np.ones(len(at))),
-        "hazard": hazard,
-        "remaining_life": _average(life, shares, survival),
-    }
+    model = {"survival": _average(survival, shares, np.ones(len(at))), "hazard": hazard}
+    if life:
+        tolerance = TOLERANCE * min(len(chosen) ** 0.5, 6)
+        forecast = Forecast(setting, who, at, False, tolerance)
+        means, _ = summarize_life([forecast], np.empty(0), restrict)
+        model["remaining_life"] = _average(means, shares, survival)
     return pd.DataFrame(model | _empirical(panel.known, times, discrete, restrict))
 
 
@@ -98,7 +102,7 @@ def _log_survival(setting: Setting, who: Integers, at: Floats, patterns: int) ->
     seen = setting.panel.obs_start[who]
     paths = build_paths(setting.spec, setting.panel, rule, who, at, obs_stop=seen)
     paths.table["seed"] = who
-    pairs = 2 ** int(np.log2(max(16384 // patterns, 64)))
+    pairs = 2 ** int(np.log2(max(4096 // patterns, 64)))
     out = paths.integrate(setting.coefficients, pairs=pairs, least_misfit=0.01)
     return np.minimum(out.values[:, 2], 0) - setting.makeham.sum() * at
 

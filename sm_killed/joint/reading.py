@@ -51,28 +51,49 @@ def learn_panel(
     """Read the table that a model fits, and complete its layout."""
     panel = _read(frame, layout, True, None, (hazard, namespace))
     outcomes = panel.known
-    assert layout.causes is not None
-    for cause, label in enumerate(layout.causes):
-        if not np.any(outcomes.cause == cause):
-            which = "" if label is None else f" of cause {label!r}"
-            raise DataError(
-                f"There are no events{which}, so the hazard cannot be estimated. "
-                "Check that the event column marks events, not censoring."
-            )
     if not layout.causes:
-        raise DataError("There are no events, so the hazard cannot be estimated.")
-    layout.lifetime = float(np.median(outcomes.duration[outcomes.duration > 0]))
+        raise DataError("There are no events, so the causes are unknown.")
+    if outcomes.duration.any():
+        layout.lifetime = float(np.median(outcomes.duration[outcomes.duration > 0]))
     layout.follow_up = (float(outcomes.entry.min()), float(outcomes.duration.max()))
     first = panel.row_start[panel.row_subject] if layout.trend_columns else None
     for name in layout.trend_columns:
         codes = pd.factorize(panel.rows[name])[0]
         if np.any(codes != codes[first]):
             layout.varying.append(name)
-    if layout.hazard is not None:
-        formulas.check_rank(panel.covariates, layout.hazard.names, constant=True)
     for index, marker in enumerate(layout.markers):
         _fit_trend(panel, index, marker)
     return replace(panel, source=frame)
+
+
+def check_estimable(panel: Panel) -> None:
+    """Refuse to fit a panel that cannot determine the hazard or a trend."""
+    layout = panel.layout
+    for cause, label in enumerate(layout.causes or ()):
+        if not np.any(panel.known.cause == cause):
+            which = "" if label is None else f" of cause {label!r}"
+            raise DataError(
+                f"There are no events{which}, so the hazard cannot be estimated. "
+                "Check that the event column marks events, not censoring."
+            )
+    if layout.hazard is not None:
+        formulas.check_rank(panel.covariates, layout.hazard.names, constant=True)
+        far = np.abs(panel.covariates.mean(0)) > 500 * panel.covariates.std(0)
+        if layout.discrete and far.any():
+            name = layout.hazard.names[far.argmax()]
+            raise DataError(
+                f"The hazard covariate {name!r} lies so far from zero that the "
+                f"baseline's level would underflow. Write center({name})."
+            )
+    for index, marker in enumerate(layout.markers):
+        design, _, _ = _measurements(panel, index)
+        if not len(design):
+            raise DataError(
+                f"{marker.name!r} is never measured: its values are all missing."
+            )
+        formulas.check_rank(design, marker.trend.names)
+        if not marker.varies:
+            raise DataError(f"{marker.name!r} does not vary about its trend.")
 
 
 def read_panel(
@@ -224,7 +245,7 @@ def _read_marker(
         rows, frame, who = rows[~hidden], frame.loc[~hidden], who[~hidden]
     # A transformed marker may come ready made, as it does from a simulation.
     if namespace is None and marker.name in frame:
-        value = tables.numbers(frame[marker.name], who, allow_missing=True)
+        value = tables.numbers(frame[marker.name], who, allow_missing=True).copy()
     elif namespace is None:
         value = marker.response.response(frame, who)
     else:
@@ -233,6 +254,10 @@ def _read_marker(
             left, frame, who, namespace=namespace
         )
     seen = ~np.isnan(value)
+    if namespace is not None and not seen.any():  # the trend still needs its names
+        stand_in = frame.fillna({layout.time: 0.0})
+        marker.trend, _ = Design.fit(right, stand_in, who, namespace=namespace)
+        namespace = None
     if not seen.all():
         rows, frame, who, value = rows[seen], frame.loc[seen], who[seen], value[seen]
     time = tables.numbers(frame[layout.time], who)
@@ -241,15 +266,13 @@ def _read_marker(
         tables.refuse(frame[layout.time], time < 1, "has a step 0", remedy, who)
     if namespace is None:
         design = trend_design(layout, marker, frame, who)
-    elif not len(frame):
-        raise DataError(f"{left!r} is never measured: all of its values are missing.")
     else:
         marker.trend, design = Design.fit(right, frame, who, namespace=namespace)
 
     extra = np.full(len(frame), float(marker.family == "binomial"))
     if marker.extra is not None and len(frame):
         given = tables.column(frame, marker.extra)
-        extra = tables.numbers(given, who, nonnegative=True)
+        extra = tables.numbers(given, who, nonnegative=True).copy()
         if marker.family != "gaussian":
             remedy = "Leave the marker empty where nothing could be seen."
             tables.refuse(given, extra == 0, "has zeros", remedy, who)
@@ -283,24 +306,36 @@ def _merge(parts: Sequence[tuple[Any, ...]]) -> Any:
     return [array[order] for array in arrays]
 
 
-def linear_scale(marker: Marker, value: Floats, extra: Floats) -> Floats:
-    """Return measurements on the scale of their linear predictor, kept finite."""
-    if marker.family == "gaussian":
-        return value
+def _measurements(panel: Panel, index: int) -> tuple[Floats, Floats, Floats]:
+    """Return a marker's design, its times, and its values on the link's scale."""
+    marker = panel.layout.markers[index]
+    mine = panel.obs_marker == index if len(panel.layout.markers) > 1 else slice(None)
+    value, extra = panel.obs_value[mine], panel.obs_extra[mine]
     if marker.family == "binomial":
-        return np.log((value + 0.5) / (extra - value + 0.5))
-    return np.log(value + 0.5) - extra
+        value = np.log((value + 0.5) / (extra - value + 0.5))
+    elif marker.family != "gaussian":
+        value = np.log(value + 0.5) - extra
+    return (
+        panel.obs_design[mine, : len(marker.trend.names)],
+        panel.obs_time[mine],
+        value,
+    )
 
 
 def _fit_trend(panel: Panel, index: int, marker: Marker) -> None:
-    """Check a marker's trend, and fit it by least squares."""
-    mine = panel.obs_marker == index if len(panel.layout.markers) > 1 else slice(None)
-    design = panel.obs_design[mine, : len(marker.trend.names)]
-    formulas.check_rank(design, marker.trend.names)
-    value = linear_scale(marker, panel.obs_value[mine], panel.obs_extra[mine])
-    norms = np.sqrt(np.einsum("ij,ij->j", design, design))
+    """Fit a marker's trend by least squares, for the search to begin at."""
+    design, times, value = _measurements(panel, index)
+    marker.start = [0.0] * design.shape[1]
+    if not len(value):
+        return
+    norms = np.maximum(np.sqrt(np.einsum("ij,ij->j", design, design)), 1e-300)
     start = np.linalg.lstsq(design / norms, value)[0] / norms
-    marker.start, marker.sd = start.tolist(), float(np.std(value - design @ start))
-    marker.span = (float(panel.obs_time[mine].min()), float(panel.obs_time[mine].max()))
-    if not marker.sd > 1e-13 * np.abs(value).max():
-        raise DataError(f"{marker.name!r} does not vary about its trend.")
+    residuals = value - design @ start
+    sd = float(np.std(residuals))
+    marker.varies = bool(sd > 1e-13 * np.abs(value).max())
+    marker.start, marker.sd = start.tolist(), sd if marker.varies else 1.0
+    onward = np.diff(times) > 0  # nearly all such pairs are of one subject
+    if marker.varies and onward.any():
+        steps = np.diff(residuals)[onward]
+        marker.noise = float(np.clip(np.mean(steps**2) / 2 / sd**2, 0.01, 0.95))
+    marker.span = (float(times.min()), float(times.max()))

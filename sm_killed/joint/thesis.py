@@ -26,6 +26,12 @@ class _TableModel(KilledStateSpace):
         )
         super().__init__(endog, exog, **keywords)
 
+    @property
+    def _signal_sd(self) -> float:
+        """The spread of the marker without its noise, roughly."""
+        marker = self._panel.layout.markers[0]
+        return marker.sd * np.sqrt(1 - 0.9 * marker.noise)
+
     def _declare(
         self, ar: float, loading: float, aging_sd: float, *others: Parameter
     ) -> list[Parameter]:
@@ -35,16 +41,26 @@ class _TableModel(KilledStateSpace):
                 f"{type(self).__name__} takes one marker. For several, subclass "
                 "KilledStateSpace or use JointModel."
             )
-        (sd,) = self.marker_sd
+        (marker,) = self._panel.layout.markers
         estimated = [Parameter("initial.var", 1.0, "variance", aging_sd**2)]
         return [
             Parameter("ar", ar, "correlation"),
-            Parameter("loading.aging", loading * sd),
+            Parameter("loading.aging", loading * self._signal_sd),
             *others,
-            Parameter("sigma2", sd**2 / 3, "variance"),
+            Parameter("sigma2", 0.9 * marker.noise * marker.sd**2, "variance"),
             Parameter("association.aging", scale=1 / aging_sd),
             *(estimated if self.initial == "estimated" else []),
         ]
+
+    def starts(self) -> Sequence[Mapping[str, float]]:
+        # A marker that looks like noise may be seeing an aging that has no memory.
+        marker = self._panel.layout.markers[0]
+        white = {
+            "ar": 0.0,
+            "loading.aging": 0.8 * marker.sd,
+            "sigma2": marker.sd**2 / 3,
+        }
+        return [white] if marker.noise > 0.9 else []
 
     def _initial_cov(self, p: Mapping[str, float]) -> Any:
         if self.initial == "zero":
@@ -72,11 +88,11 @@ class KilledRandomWalk(_TableModel):
 
     def parameters(self) -> Sequence[Parameter]:
         spread = np.sqrt(self.lifetime)
-        serial = Parameter("loading.serial", 0.5 * self.marker_sd[0])
-        return self._declare(0.6, 0.7 / spread, spread, serial)
+        serial = Parameter("loading.serial", 0.5 * self._signal_sd)
+        return self._declare(0.6, 1 / spread, spread, serial)
 
     def starts(self) -> Sequence[Mapping[str, float]]:
-        (sd,) = self.marker_sd
+        sd = self._signal_sd
         return [
             {"ar": 0.97, "loading.serial": 0.7 * sd},
             {"ar": -0.97, "loading.serial": 0.1 * sd},
@@ -103,7 +119,7 @@ class KilledAR(_TableModel):
     _stationary = _unit = np.ones((1, 1))
 
     def parameters(self) -> Sequence[Parameter]:
-        return self._declare(0.9, 0.8, 1.0)
+        return self._declare(0.95, 1.1, 1.0)
 
     def structure(self, p: Mapping[str, float]) -> Structure:
         return Structure(
@@ -129,10 +145,10 @@ class KilledIntegratedAR(_TableModel):
 
     def parameters(self) -> Sequence[Parameter]:
         spread = np.sqrt(self.lifetime)
-        return self._declare(0.0, 1 / spread, spread)
+        return self._declare(0.0, 1.2 / spread, spread)
 
     def starts(self) -> Sequence[Mapping[str, float]]:
-        step = self.marker_sd[0] / np.sqrt(self.lifetime)
+        step = self._signal_sd / np.sqrt(self.lifetime)
         return [
             {"ar": 0.9, "loading.aging": 0.3 * step},
             {"ar": -0.7, "loading.aging": 2.5 * step},
@@ -159,7 +175,6 @@ class KilledAgingRate(KilledIntegratedAR):
     _seen = (0, 1)
 
     def parameters(self) -> Sequence[Parameter]:
-        return self._declare(0.9, 0.8, min(self.lifetime, 5 * self.lifetime**0.5))
+        return self._declare(0.95, 1.1, min(self.lifetime, 5 * self.lifetime**0.5))
 
-    def starts(self) -> Sequence[Mapping[str, float]]:
-        return ()
+    starts = _TableModel.starts

@@ -199,7 +199,7 @@ FAULTS = [
 @pytest.mark.parametrize(("change", "message"), FAULTS)
 def test_a_fault_is_named(change, message):
     with pytest.raises(sk.DataError, match=message):
-        patient_model(change(patients()), hazard="x + arm")
+        patient_model(change(patients()), hazard="x + arm").fit()
 
 
 def test_the_log_of_zero_and_unseen_labels_are_named():
@@ -217,6 +217,41 @@ def test_the_log_of_zero_and_unseen_labels_are_named():
         patient_model(family="poisson")
 
 
+@pytest.mark.parametrize(
+    "keywords",
+    [{"hazard": "I(x - x.mean())"}, {"formula": "I(y / np.std(y)) ~ time"}],
+)
+def test_a_term_that_depends_on_other_rows_is_refused(keywords):
+    with pytest.raises(sk.DataError, match=r"depends on other rows.*center\(x\)"):
+        patient_model(**keywords)
+
+
+def test_a_standardized_marker_predicts_the_same_alone():
+    res = patient_model(formula="scale(y) ~ poly(time, 2)", hazard="scale(x)").fit()
+    alone = res.predict_survival(patients().query("id == 5"), 2, 3)
+    assert_frame_equal(alone, res.predict_survival(at=2, horizons=3).loc[[5]])
+
+
+def test_groups_by_row_are_never_taken_for_groups_by_subject():
+    data = patients()
+    model = patient_model(with_empty_rows(data))
+    with pytest.raises(ValueError, match="one label for each row"):
+        model.fit(groups=with_empty_rows(data)["site"])
+    shuffled_sites = data["site"].sample(frac=1, random_state=0)
+    assert model.fit(groups=shuffled_sites).bse.equals(model.fit(groups="site").bse)
+
+
+def test_a_likelihood_needs_no_events_and_no_markers():
+    data = pd.DataFrame(
+        {"fly": [1], "day": 1, "eating": np.nan, "lifespan": 9, "died": 0}
+    )
+    p = table_params("II", association_aging=0.0)
+    hazards = p["gompertz.level"] * np.exp(p["gompertz.rate"] * np.arange(1, 10))
+    assert fly_model("II", data, event="died").loglike(p) == pytest.approx(
+        -hazards.sum()
+    )
+
+
 def test_whole_step_models_refuse_other_clocks():
     data = flies()
     with pytest.raises(sk.SizeError, match="seconds"):
@@ -228,7 +263,7 @@ def test_whole_step_models_refuse_other_clocks():
     with pytest.raises(sk.DataError, match="fractions"):
         fly_fit().predict_survival(at=10, horizons=0.5)
     with pytest.raises(sk.DataError, match=r"center\(born\)"):
-        fly_model("I", data.assign(born=1e6 + data["fly"]), hazard="born")
+        fly_model("I", data.assign(born=1e6 + data["fly"]), hazard="born").fit()
     with pytest.raises(sk.SizeError, match="Is it an id"):
         patient_model(patients(600), "y ~ C(id)")
 
@@ -254,7 +289,7 @@ def test_a_missing_day_is_the_same_as_an_absent_row():
         (lambda: fly_model("I", flies(), causes="fly"), "JointModel does"),
         (lambda: fly_model("I", flies(), likelihood="laplace"), "is not one of"),
         (lambda: patient_model().fit(method="bfgs"), "method"),
-        (lambda: patient_model().fit(groups="site"), "go together"),
+        (lambda: patient_model().fit(cov_type="cluster"), "go together"),
         (lambda: patient_model().fit_constrained({"gamma": 0}), "no parameter 'gamma'"),
     ],
 )

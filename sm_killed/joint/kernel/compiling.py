@@ -27,7 +27,8 @@ _HELPER: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
-allocating = numba.njit(**_HELPER | {"_nrt": True})
+_ALLOCATING: dict[str, Any] = _HELPER | {"_nrt": True}
+allocating = numba.njit(**_ALLOCATING)
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
 vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_HELPER)
