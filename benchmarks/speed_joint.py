@@ -1,6 +1,6 @@
 """Time the joint models against their targets, and against their peers.
 
-    python benchmarks/speed_joint.py [fits] [predictions] [peers] [first] [flies] [visits]
+    python benchmarks/speed_joint.py [fits predictions peers first flies visits]
 
 A fit's time includes building the model from its table, and standard errors. ``flies``
 and ``visits`` are the biobank sizes, each run in a process of its own.
@@ -102,7 +102,7 @@ def predictions():
 
 
 def plain_statsmodels(data, p, draws=100):
-    """Return the thesis's likelihood of model I, by statsmodels' simulation smoother."""
+    """Return the likelihood of model I, by statsmodels' simulation smoother."""
     from statsmodels.tsa.statespace.mlemodel import MLEModel
 
     rng, total = np.random.default_rng(0), 0.0
@@ -196,9 +196,7 @@ def peers():
         "simulated_slopes, JM": 8.3,
     }
     for label, elapsed in recorded.items():
-        print(
-            f"{label}: {elapsed / RECORDED_YARDSTICK:.1f} yardsticks (recorded, not run here)"
-        )
+        print(f"{label}: {elapsed / RECORDED_YARDSTICK:.1f} yardsticks (recorded)")
 
 
 def first():

@@ -26,7 +26,7 @@ BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```\n)?", re.DOTALL
 
 
 def run(page, folder):
-    """Run a page's code in a folder; return the page with its output brought up to date."""
+    """Run a page's code in a folder; return the page with its output refreshed."""
     namespace = {"__name__": "__main__"}
 
     def execute(match):

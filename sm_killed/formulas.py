@@ -1,5 +1,6 @@
 """Turn formulas into checked design matrices, the same way for fits and new data."""
 
+import builtins
 import re
 import sys
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib import import_module
+from keyword import iskeyword
 from types import ModuleType
 from typing import Any
 
@@ -195,8 +197,10 @@ class Design:
             if not name or name in design.columns:
                 continue
             after = formula[match.end() :].lstrip()
-            if re.match(r"=(?!=)", after) or formula[: match.start()][-1:].isdigit():
-                continue  # a keyword argument, or the exponent of a number
+            if re.match(r"=(?!=)", after) or re.search(
+                r"[\d.]$", formula[: match.start()]
+            ):
+                continue  # a keyword argument, a method, or the exponent of a number
             root = name if quoted else name.partition(".")[0]
             if root in frame.columns and not (root == name and after.startswith("(")):
                 if root not in design.columns:
@@ -207,7 +211,13 @@ class Design:
                 design.modules[root] = namespace[root].__name__
             elif root in namespace and not _is_per_row(namespace[root], len(frame)):
                 design.objects[root] = namespace[root]
-            elif quoted or root in namespace:
+            elif (
+                quoted
+                or root in namespace
+                or not (
+                    after.startswith("(") or iskeyword(root) or hasattr(builtins, root)
+                )
+            ):
                 tables.column(frame, root)
         for name in design.columns:
             values = tables.column(frame, name)

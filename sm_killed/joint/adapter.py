@@ -14,10 +14,11 @@ import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 
 from ..tables import Booleans, Floats
-from . import fitting
 from .chart import Chart
+from .climbing import objective
 from .likelihood import Evaluation, Likelihood
 from .optimize import Point, curvature
+from .search import starting_values
 from .trends import trend_at
 
 
@@ -71,7 +72,7 @@ class PanelModel(MLEModel):
     @property
     def start_params(self) -> pd.Series:
         """Values from the data, where the search begins."""
-        return pd.Series(fitting.starting_values(self._live), self._spec.names)
+        return pd.Series(starting_values(self._live), self._spec.names)
 
     @contextmanager
     def fix_params(self, params: Mapping[str, float]) -> Iterator[None]:
@@ -138,7 +139,7 @@ class PanelModel(MLEModel):
         values = self._vector(params, transformed, includes_fixed)
         free = self._free | includes_fixed
         chart = Chart(self._spec, values, free, "each" if not transformed else "none")
-        function = fitting.objective(self._live, self._live.check(values).plan, 1e-8)
+        function = objective(self._live, self._live.check(values).plan, 1e-8)
         point = Point.at(function, chart, chart.coordinates(values))
         inverse = np.linalg.inv(point.axes)
         return -inverse.T @ curvature(function, point, point.axes) @ inverse / self.nobs

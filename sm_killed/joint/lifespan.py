@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..tables import Booleans, Floats, Integers
-from .forecast import Forecast, Grid
+from .forecast import Forecast
+from .grid import Grid
 
 # How far to look, in median lifetimes; each stage takes those that the last left open.
 _REACHES = (4.0, 64.0, 1e6)

@@ -20,6 +20,7 @@ from .outcomes import OutcomeColumns
 from .panel import Layout, Marker, Panel
 from .reading import check_estimable, join_tables, learn_panel, read_panel
 from .results import KilledResults
+from .search import starting_values
 from .simulation import simulate
 from .specification import Dynamics, Specification
 from .structure import Parameter, Structure
@@ -225,7 +226,7 @@ class KilledStateSpace(PanelModel):
         """
         cov_type, clusters = self._covariance(cov_type, groups, cov_kwds)
         check_estimable(self._live.panel)
-        params = fitting.starting_values(self._live)
+        params = starting_values(self._live)
         if isinstance(start_params, KilledResults):
             known = start_params.params.index.intersection(self._spec.names)
             start_params = start_params.params[known]

@@ -15,7 +15,8 @@ from ..tables import Floats, Integers
 from . import population, simulation
 from .conditioning import Setting, States
 from .estimates import Estimates
-from .forecast import Forecast, Grid
+from .forecast import Forecast
+from .grid import Grid
 from .lifespan import summarize_life
 from .outcomes import check_steps
 from .panel import Panel, ranges

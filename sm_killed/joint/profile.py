@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from ..inference import find_edge
 from ..parallel import run_tasks
 from ..tables import Floats
-from . import fitting
+from .climbing import refine
 from .likelihood import Plan
 from .paths import first_rule
 
@@ -134,7 +134,7 @@ class Profile:
         for start in (plain, uncorrelated):
             start[i] = value
             if spec.is_valid(start):
-                return top - fitting.refine(likelihood, plan, start, free, 200)[0].value
+                return top - refine(likelihood, plan, start, free, 200)[0].value
         return np.inf
 
 

@@ -191,7 +191,7 @@ FAULTS = [
     (lambda d: d.assign(y=np.nan), "never measured"),
     (lambda d: d.assign(y=2.0), "does not vary"),
     (lambda d: d.drop(columns="end"), "no column 'end'"),
-    (lambda d: d.drop(columns="x"), "`x`|'x'"),
+    (lambda d: d.drop(columns="x"), "no column 'x'"),
     (lambda d: d.iloc[:0], "no rows"),
 ]
 
