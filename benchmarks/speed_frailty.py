@@ -4,9 +4,11 @@
 
 Each time includes building the model from its table. The peers are one whole CVXPY
 program and, if ``Rscript`` has it, mixsqp (``r-mixsqp`` on conda-forge). Both get a
-grid of 300 log frailties; mixsqp's time leaves out building its matrix.
+grid of 300 log frailties; mixsqp runs on one thread, and its time leaves out
+building its matrix.
 """
 
+import multiprocessing
 import os
 import resource
 import shutil
@@ -24,6 +26,7 @@ from harness import DATA, RECORDED_YARDSTICK, report, seconds, yardstick
 import sm_killed as sk
 
 SHAPE = 2.95
+FIVE = "age ~ x0 + x1 + x2 + x3 + x4"
 MIXSQP = """
 a <- commandArgs(TRUE); n <- as.integer(a[2])
 x <- readBin(a[1], "double", n * 301); w <- x[1:n]; L <- matrix(x[-(1:n)], n)
@@ -59,11 +62,9 @@ def problems():
     }
 
 
-def timed(label, work, target=None, repeats=5):
-    res = work()
-    assert res.optimality_gap < 0.001
-    report(label, seconds(work, repeats, warm=False), target)
-    return res
+def timed(label, work, target):
+    assert work().optimality_gap < 0.001
+    report(label, seconds(work, warm=False), target)
 
 
 def targets():
@@ -84,17 +85,26 @@ def targets():
     report("The medfly reanalysis (target: 30 s)", elapsed)
 
 
+def fit_a_million(shape):
+    """Return the time of one fit, and the peak memory of its process in GB."""
+    data = simulated(1_000_000, 5)
+    model(FIVE, data.head(5_000), shape).fit()
+    start = time.perf_counter()
+    assert model(FIVE, data, shape).fit().optimality_gap < 0.001
+    elapsed = time.perf_counter() - start
+    return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
 def million():
-    data, formula = simulated(1_000_000, 5), "age ~ x0 + x1 + x2 + x3 + x4"
     for label, shape in ("given", SHAPE), ("default", None):
-        work = lambda: model(formula, data, shape).fit()  # noqa: B023, E731
-        timed(f"A million times, five covariates, {label} shape", work, 150, 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"Peak memory of the process: {peak:.2f} GB (target: 1)")
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            elapsed, peak = pool.apply(fit_a_million, [shape])
+        report(f"A million times, five covariates, {label} shape", elapsed, 150)
+        print(f"  peak memory, with imports and the table: {peak:.2f} GB (target: 1)")
 
 
 def threads():
-    large, times = model("age ~ x0 + x1 + x2 + x3 + x4", simulated(1_000_000, 5)), []
+    large, times = model(FIVE, simulated(1_000_000, 5)), []
     before = dict(os.environ)
     for count in "1", "2":
         os.environ["NUMBA_NUM_THREADS"] = count
@@ -147,7 +157,9 @@ def mixsqp(data, fixed):
             file.name,
             str(len(rows)),
         ]
-        elapsed, llf = map(float, subprocess.check_output(command).split())
+        settings = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        output = subprocess.run(command, env=settings, capture_output=True, check=True)
+        elapsed, llf = map(float, output.stdout.split())
     return elapsed, llf + rows["num"] @ (top + np.log(SHAPE / rows["age"]))
 
 
