@@ -89,9 +89,12 @@ class Point:
     @cached_property
     def _at_entry(self) -> "Directional":
         rows, entry = self.rows, self.rows.weight < 0
-        columns = rows.exposure, rows.log_width, rows.outcome, rows.weight
-        exposure, log_width, outcome, weight = (column[entry] for column in columns)
-        only = Rows(exposure, log_width, outcome, weight)
+        only = Rows(
+            rows.exposure[entry],
+            rows.log_width[entry],
+            rows.outcome[entry],
+            rows.weight[entry],
+        )
         return Directional(only, self.loglike[entry])
 
     @property
