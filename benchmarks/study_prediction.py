@@ -76,15 +76,13 @@ def several_markers():
         held = table["id"].map(folds) == fold
         training = table[~held]
         candidates = {
-            f"{', '.join(markers)}; {process[1]}": sk.JointModel.from_formula(
+            ", ".join(markers): sk.JointModel.from_formula(
                 [BILIRUBIN, *(f"{marker} ~ year" for marker in markers)],
                 training,
-                process=process,
                 hazard=hazard,
                 **PBC,
             )
             for markers in MORE_MARKERS
-            for process in (SLOPE, BROWNIAN)
         }
         inner = folds_of(training, "id", 3)
         losses = {

@@ -171,18 +171,25 @@ def test_lives_that_may_never_end_need_no_event_column():
     assert res.test_fit("subject").path.iloc[0] < -3
 
 
-def test_labels_row_order_and_units_change_nothing():
+def test_labels_and_row_order_change_nothing():
     data, res = patients(), patient_fit()
-    changed = data.assign(
-        id="p" + (977 * data["id"] % 1009).astype(str),
-        time=365 * data["time"],
-        end=365 * data["end"],
-        y=1e6 + 1e3 * data["y"],
-    ).sample(frac=1, random_state=0)
-    other = patient_model(changed, hazard="x + arm").fit()
+    labels = "p" + (977 * data["id"] % 1009).astype(str)
+    changed = data.assign(id=labels).sample(frac=1, random_state=0)
+    other = patient_model(changed, hazard="x + arm").smooth(res.params)
     for ours, theirs in zip(every_test(res), every_test(other), strict=True):
-        assert_allclose(theirs.path, ours.path, atol=0.05)
-        assert theirs.pvalue == pytest.approx(ours.pvalue, abs=0.02)
+        assert_allclose(theirs.path, ours.path, atol=1e-4)
+        assert theirs.pvalue == ours.pvalue
+
+
+def test_units_change_only_the_null_s_random_draws():
+    data = patients()
+    changed = data.assign(
+        time=365 * data["time"], end=365 * data["end"], y=1e6 + 1e3 * data["y"]
+    )
+    other = patient_model(changed, hazard="x + arm").fit()
+    for ours, theirs in zip(every_test(patient_fit()), every_test(other), strict=True):
+        assert_allclose(theirs.path, ours.path, atol=0.1)
+        assert theirs.pvalue == pytest.approx(ours.pvalue, abs=0.06)
 
 
 def test_workers_and_a_dask_cluster_change_nothing():

@@ -21,7 +21,7 @@ def test_the_same_analysis_of_medfly_eggs_rejects_all_four_models(
     tmp_path, shared_data
 ):
     analyze = runpy.run_path(EXAMPLES / "fruit_fly_aging.py")["analyze"]
-    flies = pd.read_csv(shared_data("medfly_eggs.csv")).query("fly <= 100")
+    flies = pd.read_csv(shared_data("medfly_eggs.csv")).query("fly <= 150")
     fits, pvalues = analyze(flies, "np.log1p(eggs) ~ day", tmp_path)
     assert all(fit.converged for fit in fits.values())
     assert min(fits, key=lambda name: fits[name].aic) == "II"

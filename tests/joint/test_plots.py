@@ -81,7 +81,7 @@ def test_each_marker_and_cause_gets_a_panel(case, panels):
     res = model.clone(model.simulate(params, 60, rng=0, censor=4.0)).smooth(params)
     figures = [res.plot_markers(), res.plot_aging(), res.plot_prediction(1)]
     assert [len(figure.axes) for figure in figures] == panels
-    assert len(res.plot_population([1, 2, 3]).axes) == 2
+    assert len(res.plot_population().axes) == 2
     test = res.test_association()
     assert len(test.plot().axes[0].get_legend().texts) == 2 + len(
         model._spec.associations

@@ -10,6 +10,7 @@ from ...parallel import Seed
 from ..forecast import Forecast
 from ..lifespan import has_finite_mean
 from ..panel import Panel
+from ..population import describe
 from ..prediction import Predictions
 from ..specification import tagged
 from .process import critical
@@ -84,13 +85,11 @@ class Figures(Predictions):
         }
         return joint.ribbons(panels, spec.layout.time, fig)
 
-    def plot_population(
-        self, times: Any = None, *, fig: "Figure | None" = None
-    ) -> "Figure":
+    def plot_population(self, *, fig: "Figure | None" = None) -> "Figure":
         """Plot the `population`'s survival and hazard beside the cohort's."""
         from ...plots import joint
 
-        return joint.population(self._curves(times), self._spec.layout.time, fig)
+        return joint.population(self._curves(), self._spec.layout.time, fig)
 
     def plot_remaining_life(
         self,
@@ -125,7 +124,7 @@ class Figures(Predictions):
         quantity = "Mean remaining life" + (
             f", up to {restrict:.3g}" if restrict else ""
         )
-        frame = self._curves(None, restrict)
+        frame = self._curves(restrict, life=True)
         return joint.remaining_life(frame, lives, quantity, layout.time, fig)
 
     def plot_prediction(
@@ -177,15 +176,15 @@ class Figures(Predictions):
             fig,
         )
 
-    def _curves(self, times: Any = None, restrict: Any = 0) -> pd.DataFrame:
-        """Return `population`; by default its slow remaining life is cut short."""
+    def _curves(
+        self, restrict: float | None = None, life: bool = False
+    ) -> pd.DataFrame:
+        """Return `population` at enough times for a plot."""
         layout = self._spec.layout
-        if times is None:
-            times = np.linspace(*layout.follow_up, 26)
-            times = np.unique(times.round()) if layout.discrete else times[1:]
-        if restrict == 0:
-            restrict = 1 if layout.discrete else layout.lifetime / 1000
-        return self.population(times, restrict=restrict).sort_index()
+        times = np.linspace(*layout.follow_up, 31)
+        times = np.unique(times.round()) if layout.discrete else times[1:]
+        setting = self._setting(self._fitted_panel)
+        return describe(setting, times, restrict, life).set_axis(times)
 
     def _chosen(self, ids: Any, data: Any, subjects: Any) -> Panel:
         panel = self._histories(data, subjects)
