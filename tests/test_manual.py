@@ -22,7 +22,7 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path):
 
 def test_the_quickstart_prints_two_summaries(capsys):
     fitted = runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
-    assert capsys.readouterr().out.count("Log-likelihood:") == 2
+    assert capsys.readouterr().out.count("Log-Likelihood:") == 2
     assert fitted["joint"].converged
     atoms = fitted["mixture"].atoms
     assert atoms["mass"][atoms["log_frailty"] < -10.4].sum() == pytest.approx(

@@ -1,6 +1,6 @@
 """Find the global maximum, and measure what the approximations do to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from .paths import first_rule
 from .search import search_starts
 
 LARGEST_SHIFT = 0.06  # standard errors
-_GRADIENT_PAIRS = 512
+_CLIMBING_PAIRS = 256
+_FLAT = 1e-3  # curvature, where the scores' own is 1
 
 
 @dataclass
@@ -73,7 +74,8 @@ def maximize(
         params = search_starts(likelihood, params, free, maxiter)
     params = spec.canonical(params, free)
     first = Plan(first_rule(spec, params))
-    point, steps = refine(likelihood, first, params, free, maxiter)
+    poor = likelihood.is_poorly_bounded(params)
+    point, steps = refine(likelihood, first, params, free, 0 if poor else maxiter)
     if point.value == -np.inf:
         raise ValueError(
             "The likelihood cannot be computed at the start. Check start_params and "
@@ -81,43 +83,41 @@ def maximize(
         )
 
     # Measure what more nodes and sampling would change, and climb again if it matters.
-    params = spec.canonical(point.params, free)
-    if not np.array_equal(params, point.params):
-        point, _ = refine(likelihood, first, params, free, 0)
-    checked = likelihood.check(point.params, most=_GRADIENT_PAIRS)
-    error, shift, plan = checked.evaluation.total - point.value, 0.0, first
-    for attempt in range(3):
-        better = checked.plan
-        if better == plan or not maxiter:
-            break
-        exact = Point.at(objective(likelihood, better), point.chart, point.x)
-        basis = point.jacobian @ point.axes
-        moved = basis @ ((exact.gradient - point.gradient) @ point.axes)
-        size = np.abs(moved[free] / np.linalg.norm(basis[free], axis=1)).max(initial=0)
+    checked = likelihood.check(point.params, most=_CLIMBING_PAIRS)
+    shift, plan = 0.0, first
+    while maxiter and _is_finer(checked.plan, plan):
+        function = objective(likelihood, checked.plan)
+        exact = Point.at(function, point.chart, point.x)
+        size = _shift(point, point.axes, exact.gradient - point.gradient)
         shift = max(shift, size)
-        if size < LARGEST_SHIFT or (attempt and better.rule == plan.rule):
+        if size < LARGEST_SHIFT and not (poor and plan == first):
             break
-        plan = better
-        point, more = climb(objective(likelihood, plan), exact, enough(plan), maxiter)
+        plan = checked.plan
+        point, more = climb(function, exact, enough(plan), maxiter)
         steps += more
-        checked = likelihood.check(point.params, most=_GRADIENT_PAIRS)
+        checked = likelihood.check(point.params, most=_CLIMBING_PAIRS)
 
     # A shift that is small beside the spread of one subject's estimate leaves the
     # curvature as it was, so the cheaper likelihood can measure it.
     cheap = plan._replace(pairs=0) if shift**2 < 1e-4 * len(likelihood.panel) else plan
-    point, axes, information, gain, more = _finish(
-        likelihood, plan, cheap, point, maxiter
+    top = _finish(likelihood, plan, cheap, point, maxiter)
+    params = spec.canonical(top.point.params, free)
+    if not np.array_equal(params, top.point.params):
+        flipped, _ = refine(likelihood, plan, params, free, 0)
+        top = _finish(likelihood, plan, cheap, flipped, maxiter)
+    steady = not (plan.pairs and maxiter) or _steady(likelihood, plan, top)
+    if top.point is not point or checked.plan.pairs == _CLIMBING_PAIRS:
+        checked = likelihood.check(top.point.params)
+    fit = _record(likelihood, top, checked, clusters)
+    fit.converged, fit.iterations = (
+        bool(top.gain < 10 * enough(plan)),
+        steps + top.steps,
     )
-    params = spec.canonical(point.params, free)
-    if flipped := not np.array_equal(params, point.params):
-        point, _ = refine(likelihood, plan, params, free, 0)
-        point, axes, information, gain, _ = _finish(likelihood, plan, cheap, point, 0)
-    if more or flipped or checked.plan.pairs == _GRADIENT_PAIRS:
-        checked = likelihood.check(point.params)
-    fit = _record(point, axes, information, checked, clusters)
-    fit.converged, fit.gain = bool(gain < 10 * enough(plan)), gain
-    fit.iterations, fit.corrected = steps + more, plan != first
-    fit.error, fit.shift = float(error), float(shift)
+    fit.corrected, fit.shift, fit.accurate = (
+        plan != first,
+        shift,
+        fit.accurate and steady,
+    )
     return fit
 
 
@@ -130,29 +130,56 @@ def describe(
     checked = likelihood.check(params)
     if checked.evaluation.total == -np.inf:
         raise ValueError("The likelihood cannot be computed at these parameters.")
-    plan = checked.plan._replace(pairs=min(checked.plan.pairs, _GRADIENT_PAIRS))
+    plan = checked.plan._replace(pairs=min(checked.plan.pairs, _CLIMBING_PAIRS))
     point, _ = refine(likelihood, plan, params, free, 0)
-    point, axes, information, gain, _ = _finish(likelihood, plan, plan, point, 0)
-    fit = _record(point, axes, information, checked, clusters)
-    fit.params, fit.gain = params, gain
-    fit.error = checked.evaluation.total - checked.evaluation.bound
-    return fit
+    top = _finish(likelihood, plan, plan, point, 0)
+    return replace(_record(likelihood, top, checked, clusters), params=params)
+
+
+@dataclass
+class _Top:
+    """A point, and minus the Hessian there along some axes."""
+
+    point: Point
+    axes: Floats
+    information: Floats
+    gain: float = 0.0
+    steps: int = 0
+
+    @property
+    def newton(self) -> Floats:
+        """Axes one standard error long, by the curvature."""
+        values, vectors = np.linalg.eigh(self.information)
+        return self.axes @ vectors / np.sqrt(np.maximum(np.abs(values), _FLAT))
+
+
+def _is_finer(plan: Plan, other: Plan) -> bool:
+    return plan.rule.nodes > other.rule.nodes or plan.pairs > other.pairs
+
+
+def _shift(point: Point, axes: Floats, pull: Floats) -> float:
+    """Return how many standard errors a change of gradient moves any estimate."""
+    basis = (point.jacobian @ axes)[point.chart.free]
+    errors = np.maximum(np.linalg.norm(basis, axis=1), 1e-300)
+    return float(np.abs(basis @ (pull @ axes) / errors).max(initial=0))
 
 
 def _finish(
     likelihood: Likelihood, plan: Plan, cheap: Plan, point: Point, maxiter: int
-) -> tuple[Point, Floats, Floats, float, int]:
+) -> _Top:
     """Measure the curvature, and take Newton steps until it confirms a maximum."""
     function, steps = objective(likelihood, plan), 0
+    precise = objective(likelihood, cheap, 1e-7)
     for attempt in range(5):
         axes = point.axes if len(point.x) else np.empty((0, 0))
-        precise = objective(likelihood, cheap, 1e-7)
         information = curvature(precise, Point.at(precise, point.chart, point.x), axes)
-        values, vectors = np.linalg.eigh(information)
-        newton = axes @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-3))
-        gain = float(np.sum((point.gradient @ newton) ** 2) / 2)
-        saddle = len(values) > 0 and values[0] < -0.02
-        if (gain < 10 * enough(plan) and not saddle) or not maxiter or attempt == 4:
+        top = _Top(point, axes, information, steps=steps)
+        newton = top.newton
+        saddle = np.linalg.eigvalsh(information).min(initial=0) < -0.02
+        top.gain = (
+            np.inf if saddle else float(np.sum((point.gradient @ newton) ** 2) / 2)
+        )
+        if top.gain < 10 * enough(plan) or not maxiter or attempt == 4:
             break
         start = point
         if saddle:
@@ -166,19 +193,35 @@ def _finish(
         if better is point:
             break
         point, steps = better, steps + more + 1
-    return point, axes, information, np.inf if saddle else gain, steps
+    return top
+
+
+def _steady(likelihood: Likelihood, plan: Plan, top: _Top) -> bool:
+    """Take Newton steps on ever more draws; tell whether sampling noise died down."""
+    values = np.linalg.eigvalsh(top.information)
+    axes, pairs = top.newton[:, values >= _FLAT], plan.pairs
+    most, size = likelihood.most_pairs(plan.rule), 0.0
+    while pairs < most:
+        pairs = min(4 * pairs, most)
+        function, point = objective(likelihood, plan._replace(pairs=pairs)), top.point
+        pull = Point.at(function, point.chart, point.x).gradient
+        size, step = _shift(point, axes, pull), axes @ (pull @ axes)
+        step /= max(size, np.abs(step / point.chart.sizes).max(initial=0), 1)
+        moved = Point.at(objective(likelihood, plan), point.chart, point.x + step)
+        top.point = moved if moved.value > -np.inf else point
+        # With four times the draws, the noise that is left is 0.58 of the step.
+        if 0.58 * size < 0.1:
+            break
+    return 0.58 * size < 0.2
 
 
 def _record(
-    point: Point,
-    axes: Floats,
-    information: Floats,
-    checked: Checked,
-    clusters: Integers | None,
+    likelihood: Likelihood, top: _Top, checked: Checked, clusters: Integers | None
 ) -> Fit:
+    point, axes = top.point, top.axes
     free, basis = point.chart.free, point.jacobian @ axes
-    values, vectors = np.linalg.eigh(information)
-    flat = values < 1e-3
+    values, vectors = np.linalg.eigh(top.information)
+    flat = values < _FLAT
     spread = axes @ vectors
     # Unidentified: most of a coordinate's spread would lie along flat directions.
     variances = spread**2 / np.maximum(np.abs(values), 1e-6)
@@ -194,7 +237,13 @@ def _record(
     if clusters is not None:
         covariances["cluster"] = sandwich(bread, scores, clusters)
     errors = np.sqrt(variances[:, ~flat].sum(axis=1))
-    evaluation = checked.evaluation
+    evaluation, first = (
+        checked.evaluation,
+        Plan(first_rule(likelihood.spec, point.params)),
+    )
+    bound = evaluation.total
+    if checked.plan != first:
+        bound = likelihood.evaluate(point.params, first, remember=True).total
     return Fit(
         params=point.params,
         free=free,
@@ -205,11 +254,11 @@ def _record(
         unidentified=unidentified,
         boundary=point.chart.on_boundary(point.x, errors) & ~unidentified,
         converged=None,
-        gain=0.0,
+        gain=top.gain,
         iterations=0,
         nodes=checked.plan.rule.nodes,
         draws=2 * checked.plan.pairs,
-        error=0.0,
+        error=evaluation.total - bound,
         monte_carlo_error=float(
             evaluation.error if checked.plan.pairs else evaluation.misfit
         ),

@@ -140,11 +140,8 @@ class Likelihood:
             return Checked(plan, result, gap, gap <= 4 * allowed)
 
         target = 0.02 + 2.5e-4 * n if self.method == "auto" else 0.005 + 1.25e-4 * n
-        sites = self._lay_out(plan.rule).paths.table["sites"].sum()
-        if self.draws:
-            pairs = most = min(_power_of_two(max(self.draws / 2, 16)), most)
-        else:
-            pairs, most = 64, _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, 64, most))
+        most = min(most, self.most_pairs(plan.rule))
+        pairs = most if self.draws else 64
         while True:
             plan = Plan(plan.rule, pairs)
             result = self.evaluate(params, plan, gradient and pairs <= 64)
@@ -155,6 +152,24 @@ class Likelihood:
             result = result._replace(scores=self.evaluate(params, plan, True).scores)
         accurate = gap <= 4 * allowed and 2 * result.error <= 0.1 + 0.001 * n
         return Checked(plan, result, gap, accurate)
+
+    def most_pairs(self, rule: Rule) -> int:
+        """Return the antithetic pairs that were asked for, or else that time allows."""
+        if self.draws:
+            return _power_of_two(max(self.draws / 2, 16))
+        sites = self._lay_out(rule).paths.table["sites"].sum()
+        return _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, 64, MAX_PAIRS))
+
+    def is_poorly_bounded(self, params: Floats) -> bool:
+        """Tell whether climbing the Gaussian bound from here could lead astray."""
+        rule, allowed = first_rule(self.spec, params), 0.005 * len(self.panel)
+        if (
+            self.evaluate(params, Plan(rule), tolerance=1e-3, remember=True).misfit
+            <= allowed
+        ):
+            return False
+        sampled = self.evaluate(params, Plan(rule, 16), tolerance=1e-3, remember=True)
+        return bool(abs(sampled.total - sampled.bound) > allowed)
 
     def _lay_out(self, rule: Rule) -> Terms:
         """Return the paths under a rule. Those of the last three rules are kept."""

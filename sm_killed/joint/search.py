@@ -8,6 +8,7 @@ from ..tables import Booleans, Floats
 from .climbing import refine
 from .likelihood import Likelihood, Plan
 from .optimize import Point
+from .panel import Panel
 from .paths import first_rule
 from .specification import Specification
 
@@ -68,64 +69,91 @@ def search_starts(
         thin = min(thin, 12)
         sample = likelihood.of(panel.take(np.flatnonzero(panel.rank % thin == 0)))
         params = search_starts(sample, params, free, maxiter)
-        return refine(
-            sample, Plan(first_rule(spec, params)), params, free, maxiter, 0.05
-        )[0].params
+        if sample.is_poorly_bounded(params):
+            return params
+        return _try(sample, params, free, maxiter, [], 0.0).params
 
-    def run(
-        start: Floats,
-        moving: Booleans,
-        rivals: list[Point],
-        slack: float,
-        merge: bool = True,
-    ) -> Point:
-        def give_up(point: Point, gain: float) -> bool:
-            return any(
-                (merge and _is_near(point, rival))
-                or point.value + 8 * gain + slack < rival.value
-                for rival in rivals
-            )
+    joint = _from_no_association(likelihood, params, free, maxiter)
+    best = max(joint, key=_height)
+    if not spec.layout.discrete or best.value == -np.inf:
+        return best.params
+    if _is_vague(best, spec.structural):
+        # Where markers say little, a strong frailty that they barely see may fit best.
+        # With a loading and its association both near zero, a climb cannot find it.
+        starts = [_frail(spec, _unseen(spec, params, s), s) for s in (1.5, 4.0)]
+        for start in [_frail(spec, best.params, 2.5), *starts]:
+            start, slack = np.where(free, start, params), _slack(panel)
+            joint.append(_try(likelihood, start, free, maxiter, joint, slack, False))
+    top = max(map(_height, joint))
+    joint = [point for point in joint if point.value > top - _slack(panel)]
+    if max(point.evaluation.misfit for point in joint) < 1e-3 * len(panel):
+        return max(joint, key=_height).params
 
-        plan = Plan(first_rule(spec, start))
-        return refine(likelihood, plan, start, moving, maxiter, 0.02, give_up=give_up)[
-            0
-        ]
+    # The bound falls short most under a strong frailty, and may hide its maximum.
+    # So sampling decides among the finalists, and a stronger frailty besides.
+    best, sampled = max(joint, key=_height), []
+    starts = [np.where(free, _frail(spec, best.params, 6), params)]
+    for start in [point.params for point in joint] + starts:
+        sampled.append(_try(likelihood, start, free, maxiter, sampled, 2.0, pairs=32))
+    return max(sampled, key=_height).params
 
-    # With no association, markers and survival are fitted apart, and quickly.
+
+def _from_no_association(
+    likelihood: Likelihood, params: Floats, free: Booleans, maxiter: int
+) -> list[Point]:
+    """Fit markers and survival apart from each start, then join the distinct fits."""
+    spec, slack = likelihood.spec, _slack(likelihood.panel)
     apart = free.copy()
     apart[spec.associations] = False
-    slack = 3 + 0.05 * len(panel)  # about what an association may gain
     found: list[Point] = []
     for alternative in ({}, *spec.dynamics.starts):
         start = found[0].params.copy() if found else params.copy()
         start[spec.structural] = params[spec.structural]
-        for name, value in alternative.items():
-            start[spec.index[name]] = value
-        point = run(np.where(apart, start, params), apart, found, slack)
+        start[[spec.index[name] for name in alternative]] = list(alternative.values())
+        point = _try(
+            likelihood, np.where(apart, start, params), apart, maxiter, found, slack
+        )
         if not any(_is_near(point, rival) for rival in found):
             found.append(point)
-    found.sort(key=lambda point: -point.value)
-
+    found.sort(key=_height, reverse=True)
     joint: list[Point] = []
     for point in found:
         if point.value + slack >= found[0].value:
-            joint.append(run(point.params, free, joint, 1.0))
-    best = max(joint, key=lambda point: point.value)
-    if (
-        spec.layout.discrete
-        and best.value > -np.inf
-        and _is_vague(best, spec.structural)
-    ):
-        # Where markers say little, a strong frailty that they barely see may fit best.
-        for start in _frail_starts(spec, params):
-            joint.append(run(np.where(free, start, params), free, joint, slack, False))
-        # The bound falls short most under a strong frailty, so sampling decides.
-        top = max(point.value for point in joint)
-        best = max(
-            (point for point in joint if point.value > top - slack),
-            key=lambda point: likelihood.check(point.params, most=64).evaluation.total,
+            joint.append(_try(likelihood, point.params, free, maxiter, joint, 1.0))
+    return joint
+
+
+def _try(
+    likelihood: Likelihood,
+    start: Floats,
+    free: Booleans,
+    maxiter: int,
+    rivals: list[Point],
+    slack: float,
+    merge: bool = True,
+    pairs: int = 0,
+) -> Point:
+    """Climb roughly; give up far below a rival or, with `merge`, close to one."""
+
+    def give_up(point: Point, gain: float) -> bool:
+        return any(
+            point.value + 8 * gain + slack < rival.value
+            or (merge and _is_near(point, rival))
+            for rival in rivals
         )
-    return best.params
+
+    plan = Plan(first_rule(likelihood.spec, start), pairs)
+    point, _ = refine(likelihood, plan, start, free, maxiter, 0.02, give_up=give_up)
+    return point
+
+
+def _height(point: Point) -> float:
+    return point.value
+
+
+def _slack(panel: Panel) -> float:
+    """Return about what an association, or sampling, may add to a log-likelihood."""
+    return 3 + 0.05 * len(panel)
 
 
 def _is_vague(point: Point, structural: slice) -> bool:
@@ -136,35 +164,33 @@ def _is_vague(point: Point, structural: slice) -> bool:
     return bool(vague[structural].any())
 
 
-def _frail_starts(spec: Specification, params: Floats) -> list[Floats]:
-    """Return starts with strong associations, and loadings near zero."""
-    starts = []
-    for strength in (1.5, 4.0):
-        start = params.copy()
-        for i in range(spec.structural.start, spec.structural.stop):
-            parameter = spec.parameters[i]
-            if i in spec.associations:
-                start[i] = strength * parameter.size
-            elif parameter.kind == "correlation":
-                start[i] = 0.97 if strength > 2 else start[i]
-            elif parameter.kind == "variance":
-                start[i] *= 1.1
-            elif parameter.kind == "real":
-                start[i] *= 0.05
-        if spec.baseline.family == "gompertz":  # selection hides a steeper rise
-            level, rate = params[spec.baselines[0]]
-            steeper = abs(rate) * strength / 2
-            start[spec.baselines[0]] = (
-                level * np.exp(-steeper * spec.layout.lifetime),
-                rate + steeper,
-            )
-        starts.append(start)
-    return starts
-
-
 def _is_near(point: Point, rival: Point) -> bool:
     """Tell whether a point is below a rival, and within about a standard error."""
     if point.value == -np.inf or rival.value == -np.inf:
         return False
     distance = np.linalg.solve(rival.axes, point.x - rival.x)
     return bool(point.value < rival.value + 0.1 and distance @ distance < len(distance))
+
+
+def _unseen(spec: Specification, params: Floats, strength: float) -> Floats:
+    """Return a start whose loadings are near zero."""
+    start = params.copy()
+    for i in range(spec.structural.start, spec.structural.stop):
+        kind = spec.parameters[i].kind
+        start[i] *= {"real": 0.05, "variance": 1.1}.get(kind, 1.0)
+        if kind == "correlation" and strength > 2:
+            start[i] = 0.97
+    return start
+
+
+def _frail(spec: Specification, params: Floats, strength: float) -> Floats:
+    """Return a start whose associations are so many times their typical size."""
+    start = params.copy()
+    for i in spec.associations:
+        start[i] = np.copysign(strength * spec.parameters[i].size, params[i])
+    if spec.baseline.family == "gompertz":  # selection hides a steeper rise
+        level, rate = params[spec.baselines[0]]
+        life = spec.layout.lifetime
+        steeper = strength / 2 * min(abs(rate), 1.5 / life)
+        start[spec.baselines[0]] = level * np.exp(-steeper * life), rate + steeper
+    return start

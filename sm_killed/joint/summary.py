@@ -37,7 +37,7 @@ def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
             ("Subjects", f"{results.n_subjects:,}"),
             ("Events", f"{facts['events']:,}"),
             ("Measurements", f"{facts['measurements']:,}"),
-            ("Log-likelihood", f"{results.llf:.3f}"),
+            ("Log-Likelihood", f"{results.llf:.3f}"),
             ("AIC", f"{results.aic:.3f}"),
             ("BIC", f"{results.bic:.3f}"),
         ],
@@ -147,8 +147,9 @@ def _approximation(results: "Estimates") -> str:
         left += f"{fit.quadrature_error:.1g}"
     if fit.corrected:
         return (
-            f"{left}. The first approximation moved an estimate by {fit.shift:.2f} "
-            "standard errors, so the corrected likelihood was maximized."
+            f"{left}. The first approximation would move an estimate by "
+            f"{fit.shift:.2f} standard errors, so the corrected likelihood was "
+            "maximized."
         )
     if fit.shift:
         return (

@@ -60,6 +60,15 @@ def test_medfly_eggs_model_one_is_corrected_and_confirmed(shared_data):
     assert dense == pytest.approx(res.llf, abs=2.0)
 
 
+def test_a_maximum_that_the_gaussian_bound_hides_is_found(shared_data):
+    eggs = pd.read_csv(shared_data("medfly_eggs.csv")).query("fly <= 100")
+    model = fly_model("I", eggs, "np.log1p(eggs) ~ day")
+    frail = model.fit([0.03, 0.02, 0.97, -0.4, 2.0, 0.3, 1.3, 0.0002, 0.2])
+    res = model.fit()
+    assert res.llf == pytest.approx(frail.llf, abs=0.1)
+    assert ((res.params - frail.params) / res.bse).abs().max() < 0.1
+
+
 def test_medfly_eggs_fit_as_counts(shared_data):
     eggs = pd.read_csv(shared_data("medfly_eggs.csv")).query("fly <= 60")
     res = sk.JointModel.from_formula(

@@ -28,7 +28,7 @@ def shuffled(data):
 
 def with_empty_rows(data):
     text = data.to_csv(index=False) + ("," * (data.shape[1] - 1) + "\n") * 3
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text))
 
 
 HARMLESS = {
