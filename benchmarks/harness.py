@@ -1,6 +1,9 @@
 """What the benchmarks share: the yardstick, timing, and simulation studies."""
 
 import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,6 +69,17 @@ def report(label: str, elapsed: float, target: float | None = None) -> None:
     if target is not None:
         verdict = f"  target {target:g}: {'met' if ratio <= target else 'MISSED'}"
     print(f"{label:<58}{elapsed:9.4f} s{ratio:9.3f} yardsticks{verdict}", flush=True)
+
+
+def report_first_call(label: str, code: str) -> None:
+    """Run code that prints its own seconds, with an empty cache and a full one."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = os.environ | {"NUMBA_CACHE_DIR": folder}
+        for state in "with compilation", "from the cache":
+            elapsed = subprocess.check_output(
+                [sys.executable, "-c", code], env=settings
+            )
+            report(f"{label}, {state}", float(elapsed))
 
 
 def study(

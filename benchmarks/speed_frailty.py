@@ -21,7 +21,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import DATA, RECORDED_YARDSTICK, report, seconds, yardstick
+from harness import (
+    DATA,
+    RECORDED_YARDSTICK,
+    report,
+    report_first_call,
+    seconds,
+    yardstick,
+)
 
 import sm_killed as sk
 
@@ -121,13 +128,7 @@ def first():
         "f.FrailtyMixture(numpy.arange(1.0, 99), shape=2).fit()\n"
         "print(time.perf_counter() - start)"
     )
-    with tempfile.TemporaryDirectory() as cache:
-        for label in "with compilation", "from the cache":
-            settings = os.environ | {"NUMBA_CACHE_DIR": cache}
-            elapsed = subprocess.check_output(
-                [sys.executable, "-c", code], env=settings
-            )
-            report(f"First mixture beyond imports, {label}", float(elapsed))
+    report_first_call("First mixture beyond imports", code)
 
 
 def whole_program(formula, data, fixed):

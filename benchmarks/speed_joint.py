@@ -11,12 +11,18 @@ import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
 import pandas as pd
-from harness import DATA, RECORDED_YARDSTICK, report, seconds, yardstick
+from harness import (
+    DATA,
+    RECORDED_YARDSTICK,
+    report,
+    report_first_call,
+    seconds,
+    yardstick,
+)
 from scipy.special import logsumexp
 
 import sm_killed as sk
@@ -208,13 +214,8 @@ def first():
         "sk.KilledAR(y, subject=fly, time=day, duration=100 + fly).fit()\n"
         "print(time.perf_counter() - start)"
     )
-    with tempfile.TemporaryDirectory() as cache:
-        for label in "with compilation (target: 20 s)", "from the cache (target: 1 s)":
-            settings = os.environ | {"NUMBA_CACHE_DIR": cache}
-            elapsed = subprocess.check_output(
-                [sys.executable, "-c", code], env=settings
-            )
-            report(f"First fit, {label}", float(elapsed))
+    report_first_call("First fit", code)
+    print("  targets: 20 s and 1 s")
     for names in (
         "sm_killed",
         "sm_killed.joint",

@@ -23,6 +23,8 @@ _HEAVY = 200
 
 # Shorter steps keep Clarabel off the exponential cone's edge, where it stalls.
 _SETTINGS = {"CLARABEL": {"max_step_fraction": 0.9}}
+# The objective is a mean, and no Newton steps follow the plain program.
+_TIGHT = {"CLARABEL": dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12)}
 
 
 def first_mixture(rows: Rows) -> Atoms:
@@ -78,7 +80,8 @@ def grid_masses(
     if not rows.is_concave:
         objective -= _entry_cost(rows, logs, entry_loglike) @ mass
     limits = [cp.sum(mass) == 1, *constraints(mass)]
-    return _solve(cp.Problem(cp.Maximize(objective), limits), mass, solver)
+    problem = cp.Problem(cp.Maximize(objective), limits)
+    return _solve(problem, mass, solver, **_TIGHT.get(solver, {}))
 
 
 def greatest_mean(values: Floats, constraints: Constraints) -> float:
@@ -160,7 +163,7 @@ def _nelson_aalen(rows: Rows) -> Floats:
     return result
 
 
-def _solve(problem: Any, mass: Any, solver: str) -> Floats | None:
+def _solve(problem: Any, mass: Any, solver: str, **settings: float) -> Floats | None:
     import cvxpy as cp
 
     if solver not in cp.installed_solvers():
@@ -168,7 +171,7 @@ def _solve(problem: Any, mass: Any, solver: str) -> Floats | None:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         try:
-            problem.solve(solver=solver, **_SETTINGS.get(solver, {}))
+            problem.solve(solver=solver, **_SETTINGS.get(solver, {}), **settings)
         except cp.SolverError:
             return None
     if mass.value is None or not np.isfinite(mass.value).all():

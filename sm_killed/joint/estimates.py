@@ -248,6 +248,13 @@ class Estimates(MLEResults):
                 "time's origin."
             )
             found.append((ApproximationWarning, message))
+        if not fit.steady:
+            message = (
+                "Sampling noise still moves the estimates by over 0.2 standard errors: "
+                "the likelihood is nearly flat, as when a frailty's strength has no "
+                "upper bound. Profile the association, or fix it."
+            )
+            found.append((ApproximationWarning, message))
         return found
 
     def remove_data(self) -> None:

@@ -35,6 +35,8 @@ class Fit:
     error, shift : float
         What the first approximation did to the log-likelihood, and at most to an
         estimate, in standard errors.
+    accurate, steady : bool
+        Whether the log-likelihood, and the estimates, came within their tolerances.
     """
 
     params: Floats
@@ -56,6 +58,7 @@ class Fit:
     shift: float
     corrected: bool
     accurate: bool
+    steady: bool = True
 
 
 @serial_blas()
@@ -113,11 +116,7 @@ def maximize(
         bool(top.gain < 10 * enough(plan)),
         steps + top.steps,
     )
-    fit.corrected, fit.shift, fit.accurate = (
-        plan != first,
-        shift,
-        fit.accurate and steady,
-    )
+    fit.corrected, fit.shift, fit.steady = plan != first, shift, steady
     return fit
 
 
@@ -210,6 +209,8 @@ def _steady(likelihood: Likelihood, plan: Plan, top: _Top) -> bool:
         moved = Point.at(objective(likelihood, plan), point.chart, point.x + step)
         top.point = moved if moved.value > -np.inf else point
         # With four times the draws, the noise that is left is 0.58 of the step.
+        if top.gain < 1:
+            top.gain = float(np.sum((0.58 * pull @ axes) ** 2) / 2)
         if 0.58 * size < 0.1:
             break
     return 0.58 * size < 0.2

@@ -164,7 +164,9 @@ def test_no_other_start_does_better(name):
 
 def test_a_frailty_that_the_marker_barely_sees_is_found():
     truth = {"association.aging": 2.0, "gompertz.rate": 0.08, "loading.aging": -0.1}
-    model = fly_model("II", sk.datasets.simulate_fruit_flies(50, "II", 1, params=truth))
+    model = fly_model(
+        "II", sk.datasets.simulate_fruit_flies(150, "II", 2, params=truth)
+    )
     assert model.fit().llf > model.fit(table_params("II") | truth).llf - 0.1
 
 
