@@ -1,4 +1,4 @@
-"""Covariances of estimates, for every model."""
+"""Covariances and intervals of estimates, for every model."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,12 @@ from scipy.optimize import brentq
 
 from .exceptions import DataError
 from .tables import Booleans, Floats
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse a level that is no probability."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha={alpha!r} must be between 0 and 1, such as 0.05.")
 
 
 def invert_information(

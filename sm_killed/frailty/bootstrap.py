@@ -11,11 +11,12 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from .. import tables
 from ..exceptions import DataError, SizeError
+from ..inference import check_alpha
 from ..tables import Booleans
 from .covariance import Clusters
 from .distributions import Estimate
 from .exposure import Exposure
-from .predictions import Predictions, check_alpha
+from .predictions import Predictions
 from .profile import Estimator
 
 MAX_REPLICATIONS = 100_000

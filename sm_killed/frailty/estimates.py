@@ -16,12 +16,12 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from .. import storage
 from ..exceptions import IdentificationWarning
-from ..inference import mask_unidentified
+from ..inference import check_alpha, mask_unidentified
 from ..tables import Booleans, Floats
 from .covariance import Clusters, Uncertainty, covariance
 from .distributions import Estimate
 from .model import FrailtyModel
-from .predictions import Predictions, check_alpha
+from .predictions import Predictions
 
 
 @dataclass(frozen=True)

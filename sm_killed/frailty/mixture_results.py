@@ -11,6 +11,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from .. import tables
 from ..exceptions import IdentificationWarning
+from ..inference import check_alpha
 from ..reporting import Report
 from ..tables import Floats
 from . import npmle
@@ -18,7 +19,7 @@ from .distributions import Atoms, Estimate
 from .exposure import log_increment
 from .functionals import Functional, Region
 from .likelihood import posterior
-from .predictions import Predictions, check_alpha
+from .predictions import Predictions
 from .profile import Estimator
 from .results import FrailtyResults
 from .rows import Rows

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 
 from .. import tables
 from ..exceptions import SizeError
+from ..inference import check_alpha
 from ..tables import Floats
 from .curves import Cohorts, blend
 from .distributions import Estimate
@@ -241,12 +242,6 @@ class Predictions:
         with np.errstate(over="ignore"):
             values = np.exp(survival + hazard if logs is None else logs)
         return _labeled(values, index, pd.Index(ages, name="age"), np.ndim(t), kind)
-
-
-def check_alpha(alpha: float) -> None:
-    """Refuse a level that is no probability."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha={alpha!r} must be between 0 and 1, such as 0.05.")
 
 
 def _vector(values: Any, name: str) -> Floats:

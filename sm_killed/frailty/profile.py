@@ -11,13 +11,12 @@ from scipy import stats
 from scipy.optimize import brentq
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
-from ..inference import find_edge
+from ..inference import check_alpha, find_edge
 from ..parallel import run_tasks
 from ..tables import Booleans, Floats
 from . import spacings
 from .distributions import Estimate
 from .exposure import Exposure
-from .predictions import check_alpha
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -177,7 +176,7 @@ class Profile:
 
     def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
         """Plot the profile, with the level below which values are rejected."""
-        from ..plots import frailty as plots
+        from ..plots import profile as plots
 
         check_alpha(alpha)
         if self.statistic is not None:

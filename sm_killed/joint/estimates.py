@@ -14,7 +14,7 @@ from statsmodels.tsa.statespace.mlemodel import MLEResults
 
 from .. import storage, tables
 from ..exceptions import ApproximationWarning, IdentificationWarning
-from ..inference import mask_unidentified
+from ..inference import check_alpha, mask_unidentified
 from ..parallel import Seed
 from ..tables import Floats
 from .chart import Chart
@@ -172,8 +172,7 @@ class Estimates(MLEResults):
             likelihood-ratio test, and takes several fits for each parameter.
         """
         tables.choice("method", method, ("wald", "profile"))
-        if not 0 < alpha < 1:
-            raise ValueError("alpha= must lie between 0 and 1.")
+        check_alpha(alpha)
         names: list[Any] = (
             self.param_names if cols is None else list(np.atleast_1d(cols))
         )

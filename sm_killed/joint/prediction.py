@@ -10,6 +10,7 @@ from scipy.special import expit, ndtri
 
 from .. import tables
 from ..exceptions import SizeError
+from ..inference import check_alpha
 from ..parallel import Seed, run_tasks
 from ..tables import Floats, Integers
 from . import population, simulation
@@ -471,8 +472,7 @@ def _aging_frame(
 
 
 def _tails(alpha: float) -> Floats:
-    if not 0 < alpha < 1:
-        raise ValueError("alpha= must lie between 0 and 1.")
+    check_alpha(alpha)
     return np.array([alpha / 2, 1 - alpha / 2])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..inference import find_edge
+from ..inference import check_alpha, find_edge
 from ..parallel import run_tasks
 from ..tables import Floats
 from .climbing import refine
@@ -71,6 +71,7 @@ class Profile:
         The ends are found by refitting. An end that the data do not bound is the end
         of the parameter's range. Subjects are taken to be independent.
         """
+        check_alpha(alpha)
         center, critical = self._results.params[self.name], -ndtri(alpha / 2)
         low, high = self._results._spec.bounds[self._position]
 
@@ -86,7 +87,7 @@ class Profile:
 
     def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
         """Plot the profile, with the level below which values are rejected."""
-        from ..plots.frailty import profile
+        from ..plots.profile import profile
 
         level = (-(ndtri(alpha / 2) ** 2) / 2, f"{1 - alpha:.0%} interval")
         return profile(

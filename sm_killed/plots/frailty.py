@@ -1,4 +1,4 @@
-"""Hazards, mixing distributions and profiles."""
+"""Hazards and mixing distributions."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..tables import Floats
-from .canvas import GRAY, color, literal, one_axes
+from .canvas import color, literal, one_axes
 
 _FITTED = "fitted"
 
@@ -60,20 +60,6 @@ def density(
     figure, ax = one_axes(ax)
     ax.plot(log_frailty, np.cbrt(values) if cube_root else values, color=color(0))
     _label(ax, "density", cube_root)
-    return figure
-
-
-def profile(
-    curve: pd.Series, quantity: str, level: tuple[float, str] | None, ax: Axes | None
-) -> Figure:
-    """Draw a profile by value, with a named level across it."""
-    figure, ax = one_axes(ax)
-    curve = curve.sort_index()
-    ax.plot(curve.index, curve, "o-", color=color(0), ms=3)
-    if level is not None:
-        ax.axhline(level[0], color=GRAY, ls="--", lw=1, label=literal(level[1]))
-        ax.legend(frameon=False)
-    ax.set(xlabel=literal(curve.index.name), ylabel=quantity)
     return figure
 
 
