@@ -1,6 +1,7 @@
 """Turn formulas into checked design matrices, the same way for fits and new data."""
 
 import builtins
+import math
 import re
 import sys
 import warnings
@@ -93,10 +94,8 @@ class Design:
         """
         design = cls._parse(formula, frame, who, intercept, namespace or {})
         clean = design._read(frame, who)
-        for name in design.columns:
-            if name in design.levels or design._is_marked_as_labels(name):
-                _check_size(name, clean[name].nunique(), len(frame))
         parsed = Formula(design.formula)
+        design._check_size(parsed, clean)
         if not intercept and "1" not in parsed:
             parsed = Formula(f"{design.formula} + 1")
             design.formula += " + 1"
@@ -227,6 +226,30 @@ class Design:
                 found = tables.labels(values[present], subjects)[1]
                 design.levels[name] = found.tolist()
         return design
+
+    def _check_size(self, parsed: Any, clean: pd.DataFrame) -> None:
+        """Refuse a term with too many columns, before any is built."""
+        labels = {
+            name: clean[name].nunique()
+            for name in self.columns
+            if name in self.levels or self._is_marked_as_labels(name)
+        }
+
+        def width(factor: str) -> int:
+            if degrees := re.search(r"df\s*=\s*(\d+)|^poly\(.*?,\D*(\d+)", factor):
+                return int(degrees[1] or degrees[2])
+            inner = re.match(r"C\(\s*`?([^`,)]+)", factor)
+            return labels.get(inner[1] if inner else factor, 1)
+
+        for term in parsed:
+            columns = math.prod(width(factor.expr) for factor in term.factors)
+            if columns > MAX_COLUMNS or columns * len(clean) > MAX_CELLS:
+                raise SizeError(
+                    f"The term {str(term)!r} has {columns:,} columns in {len(clean):,} "
+                    f"rows; it may have {MAX_COLUMNS} and {MAX_CELLS:,} cells. Is it an "
+                    "id, or a number read as text? To allow for clusters, use "
+                    "cov_type='cluster'."
+                )
 
     def _check_row_by_row(self, whole: Floats, evaluate: Callable[..., Floats]) -> None:
         """Refuse a term whose value in one row depends on which others are there."""
@@ -386,12 +409,3 @@ def _refuse_unseen(
     remedy = f"The fitted labels are {', '.join(map(repr, known[:12]))}."
     tables.refuse(values, codes < 0, "has labels not seen in the fit", remedy, who)
     return codes
-
-
-def _check_size(name: str, levels: int, rows: int) -> None:
-    if levels > MAX_COLUMNS or levels * rows > MAX_CELLS:
-        raise SizeError(
-            f"Column {name!r} has {levels:,} labels in {rows:,} rows; a term may have "
-            f"{MAX_COLUMNS} labels and {MAX_CELLS:,} cells. Is it an id, or a number "
-            "read as text? To allow for clusters, use cov_type='cluster'."
-        )

@@ -150,6 +150,8 @@ class Baseline:
             below = np.unique(below[below < len(times) - 1])
             knots = (times[below] + times[below + 1]) / 2
         inner = np.unique(np.asarray(knots, dtype=float))
+        if len(inner) > 50:
+            raise ValueError("Ask for 0 to 50 knots.")
         if not np.all((span[0] < inner) & (inner < span[1])):
             raise ValueError(f"Knots must lie between {span[0]:g} and {span[1]:g}.")
         every = inner if name == "piecewise" else np.r_[span[0], inner, span[1]]

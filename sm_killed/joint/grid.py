@@ -7,12 +7,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
-from ..exceptions import SizeError
 from ..tables import Floats, Integers
 from .conditioning import Setting
 from .paths import gauss_legendre
 
-MAX_HORIZONS = 10_000
 GROUPS = 4
 _MAX_NOISE = 2**25  # nodes times draws
 _BLOCKS = np.array([1, 2, 4, 8, 12, 16, 24, 32, 64]) / 64
@@ -33,8 +31,6 @@ class Grid:
     @classmethod
     def to_horizons(cls, setting: Setting, horizons: Floats) -> "Grid":
         """Return a grid that reports at sorted, distinct horizons."""
-        if len(horizons) > MAX_HORIZONS:
-            raise SizeError(f"Ask for at most {MAX_HORIZONS:,} horizons.")
         spec, reach = setting.spec, horizons[-1]
         if spec.layout.discrete:
             # One node a step, then 128 nodes each time that the horizon doubles.

@@ -25,6 +25,7 @@ from .reading import by_subject, join_tables, read_panel
 from .specification import tagged
 
 MAX_CELLS = 100_000_000
+MAX_HORIZONS, MAX_TIMES = 10_000, 2_000
 
 
 class Predictions(Estimates):
@@ -333,7 +334,7 @@ class Predictions(Estimates):
         if times is None:
             times = np.linspace(*layout.follow_up, 51)
             times = np.unique(times.round()) if layout.discrete else times[1:]
-        index, distinct, position = self._horizons(times, 1000, "times")
+        index, distinct, position = self._horizons(times, 1, "times")
         if distinct[0] < layout.follow_up[0]:
             raise ValueError(
                 f"Nobody is seen before the first entry, {layout.follow_up[0]:g}."
@@ -421,6 +422,9 @@ class Predictions(Estimates):
         if horizons is None or not np.size(horizons):
             raise TypeError(f"Give {keyword}=, such as [1, 2, 5].")
         labels = pd.Index(np.atleast_1d(horizons), name="horizon")
+        most = MAX_TIMES if keyword == "times" else MAX_HORIZONS
+        if len(labels) > most:
+            raise SizeError(f"{keyword}= takes at most {most:,} values.")
         _check_cells(rows * len(labels))
         series = pd.Series(labels, name=keyword)
         values = tables.numbers(series, nonnegative=True)

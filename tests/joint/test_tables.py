@@ -268,6 +268,21 @@ def test_whole_step_models_refuse_other_clocks():
         patient_model(patients(600), "y ~ C(id)")
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: patient_model(formula="y ~ C(id):C(site)"),
+        lambda: patient_model(formula="y ~ bs(time, df=100000)"),
+        lambda: patient_fit().population(np.linspace(1, 5, 90_000)),
+        lambda: patient_fit().predict_marker(at=1, horizons=np.arange(90_000)),
+        lambda: patient_fit().simulate(10**9),
+    ],
+)
+def test_an_absurd_size_is_refused(call):
+    with pytest.raises(sk.SizeError):
+        call()
+
+
 def test_a_missing_day_is_the_same_as_an_absent_row():
     data = flies()
     gaps = (data["day"] % 3 == 0) & (data["day"] > 1)
