@@ -246,8 +246,8 @@ class Design:
             if columns > MAX_COLUMNS or columns * len(clean) > MAX_CELLS:
                 raise SizeError(
                     f"The term {str(term)!r} has {columns:,} columns in {len(clean):,} "
-                    f"rows; it may have {MAX_COLUMNS} and {MAX_CELLS:,} cells. Is it an "
-                    "id, or a number read as text? To allow for clusters, use "
+                    f"rows; it may have {MAX_COLUMNS} and {MAX_CELLS:,} cells. Is it "
+                    "an id, or a number read as text? To allow for clusters, use "
                     "cov_type='cluster'."
                 )
 
