@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from ... import tables
 from ...tables import Booleans, Floats
 from ..conditioning import Setting
-from ..forecast import Grid
+from ..grid import Grid
 from ..outcomes import Outcomes
 from ..panel import Layout, Panel
 from .censoring import Window, last_followed

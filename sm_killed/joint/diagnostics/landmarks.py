@@ -8,7 +8,8 @@ from scipy.interpolate import CubicSpline
 
 from ...tables import Floats, Integers
 from ..conditioning import Setting
-from ..forecast import TOLERANCE, Forecast, Grid
+from ..forecast import TOLERANCE, Forecast
+from ..grid import Grid
 from ..kernel.records import Coefficients
 
 _CELLS = 32
