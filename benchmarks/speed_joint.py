@@ -6,6 +6,7 @@ A fit's time includes building the model from its table, and standard errors. ``
 and ``visits`` are the biobank sizes, each run in a process of its own.
 """
 
+import gc
 import importlib.util
 import os
 import resource
@@ -240,6 +241,7 @@ def large(label, data, fit, target, gigabytes):
         start = time.perf_counter()
         assert fit(data).converged
         times[threads] = time.perf_counter() - start
+        gc.collect()  # the first model, before the second is built
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     report(f"{label}, {len(data):,} rows", times["2"], target)
     print(f"  peak memory of the process {peak:.2f} GB (target: {gigabytes})")

@@ -232,6 +232,12 @@ class Estimates(MLEResults):
                 f"The fit did not converge: {left}. Raise maxiter=, or simplify the "
                 "model."
             )
+            if self._counts["entrants"]:
+                message += (
+                    " With delayed entry, a random intercept or slope carried back to "
+                    "time 0 can explain the markers by who survived to entry, without "
+                    "limit. Count time from near the first entry, or use process='ou'."
+                )
             found.append((ConvergenceWarning, message))
         if fit.unidentified.any():
             message = (

@@ -108,7 +108,9 @@ def maximize(
     if not np.array_equal(params, top.point.params):
         flipped, _ = refine(likelihood, plan, params, free, 0)
         top = _finish(likelihood, plan, cheap, flipped, maxiter)
-    steady = not (plan.pairs and maxiter) or _steady(likelihood, plan, top)
+    steady = not (plan.pairs and maxiter and top.gain < 1) or _steady(
+        likelihood, plan, top
+    )
     if top.point is not point or checked.plan.pairs == _CLIMBING_PAIRS:
         checked = likelihood.check(top.point.params)
     fit = _record(likelihood, top, checked, clusters)
@@ -209,8 +211,7 @@ def _steady(likelihood: Likelihood, plan: Plan, top: _Top) -> bool:
         moved = Point.at(objective(likelihood, plan), point.chart, point.x + step)
         top.point = moved if moved.value > -np.inf else point
         # With four times the draws, the noise that is left is 0.58 of the step.
-        if top.gain < 1:
-            top.gain = float(np.sum((0.58 * pull @ axes) ** 2) / 2)
+        top.gain = float(np.sum((0.58 * pull @ axes) ** 2) / 2)
         if 0.58 * size < 0.1:
             break
     return 0.58 * size < 0.2

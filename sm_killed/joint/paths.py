@@ -177,6 +177,7 @@ def build_paths(
     *,
     obs_stop: Integers,
     cause: Integers | None = None,
+    entry: Floats | None = None,
     known: Floats | None = None,
     origins: tuple[Integers, Floats] | None = None,
     probes: tuple[Integers, Floats] | None = None,
@@ -191,6 +192,9 @@ def build_paths(
         Where its measurements end among the panel's.
     cause : ndarray, optional
         What it died of at `stop`, or -1.
+    entry : ndarray, optional
+        The times before and after it get a rule each, so that the integral's error
+        before it cancels against the path that ends there.
     known : ndarray, optional
         The time after which its covariates are not looked at.
     origins : (index, states), optional
@@ -218,10 +222,14 @@ def build_paths(
         table["node_start"], table["node_stop"] = start, stop
         table["ending"] = np.where(died, DIED_IN_STEP, POISSON)
     else:
-        owner, low, high = _pieces(spec, panel, subjects, start, stop, obs_stop)
-        share = (high ** (1 / rule.power) - low ** (1 / rule.power)) / (
-            stop[owner] ** (1 / rule.power) - start[owner] ** (1 / rule.power)
+        entry = start if entry is None else np.clip(entry, start, stop)
+        owner, low, high = _pieces(spec, panel, subjects, start, entry, stop, obs_stop)
+        early = high <= entry[owner] * (1 + 1e-12)
+        ends = np.where(
+            early, [start[owner], entry[owner]], [entry[owner], stop[owner]]
         )
+        root = 1 / rule.power
+        share = (high**root - low**root) / (ends[1] ** root - ends[0] ** root)
         counts = np.ceil(rule.nodes * np.maximum(share, 1 / 8) - 1e-6).astype(np.int64)
         if counts.sum() > MAX_NODES:
             raise SizeError(
@@ -276,13 +284,14 @@ def _pieces(
     panel: Panel,
     subjects: Integers,
     start: Floats,
+    entry: Floats,
     stop: Floats,
     obs_stop: Integers,
 ) -> tuple[Integers, Floats, Floats]:
     """Cut each path's time where the hazard is not smooth."""
     paths = np.arange(len(subjects))
     owners, cuts = [paths, paths], [start, stop]
-    for knot in spec.baseline.knots:
+    for knot in [entry] * bool(np.any(entry > start)) + [*spec.baseline.knots]:
         owners.append(paths)
         cuts.append(np.clip(knot, start, stop))
     visits = []

@@ -138,9 +138,11 @@ def _read(
     frame = frame.copy(deep=False)
     frame[layout.time] = time
     key = np.nan_to_num(time)
-    step, tick = np.diff(codes), np.diff(key)
+    del time
     rows: Any = slice(None)
-    if np.any((step < 0) | ((step == 0) & (tick < 0))):
+    if np.any(
+        np.where(codes[1:] == codes[:-1], key[1:] < key[:-1], codes[1:] < codes[:-1])
+    ):
         rows = np.lexsort([key, codes])
     hidden = None
     if until is not None:
@@ -189,16 +191,18 @@ def _read(
             layout.discrete,
             layout.causes,
         )
-        end = outcomes.duration[codes]
         after = np.zeros(len(frame), dtype=bool)
         after[obs_row] = True
-        after &= key > end * (1 + 1e-9)
+        after &= key > (outcomes.duration * (1 + 1e-9))[codes]
         problem = "has measurements after the event or the end of follow-up"
         remedy = "Use one clock and unit for both, or remove those rows."
         tables.refuse(frame[layout.time], after, problem, remedy, who)
-        obs_time = np.minimum(obs_time, end[obs_row])
+        np.minimum(obs_time, outcomes.duration[codes[obs_row]], out=obs_time)
 
-    kept = frame[[c for c in layout.columns if c in frame]].reset_index(drop=True)
+    used = {
+        c: tables.column(frame, c).array.copy() for c in layout.columns if c in frame
+    }
+    kept = pd.DataFrame(used, copy=False)
     for name in layout.trend_columns:
         blank = tables.missing(tables.column(kept, name))
         if blank.any():  # on rows with no measurement: the nearest value stands in
@@ -328,6 +332,11 @@ def _fit_trend(panel: Panel, index: int, marker: Marker) -> None:
     marker.start = [0.0] * design.shape[1]
     if not len(value):
         return
+    marker.span = (float(times.min()), float(times.max()))
+    if len(value) > 10**6:  # a thousand stretches of a thousand are enough
+        starts = np.linspace(0, len(value) - 1000, 1000).astype(np.int64)
+        some = (starts[:, None] + np.arange(1000)).ravel()
+        design, times, value = design[some], times[some], value[some]
     norms = np.maximum(np.sqrt(np.einsum("ij,ij->j", design, design)), 1e-300)
     start = np.linalg.lstsq(design / norms, value)[0] / norms
     residuals = value - design @ start
@@ -338,4 +347,3 @@ def _fit_trend(panel: Panel, index: int, marker: Marker) -> None:
     if marker.varies and onward.any():
         steps = np.diff(residuals)[onward]
         marker.noise = float(np.clip(np.mean(steps**2) / 2 / sd**2, 0.01, 0.95))
-    marker.span = (float(times.min()), float(times.max()))

@@ -116,10 +116,14 @@ def _from_no_association(
         if not any(_is_near(point, rival) for rival in found):
             found.append(point)
     found.sort(key=_height, reverse=True)
+    # Dividing by a lower bound on survival to entry would reward the bound's own error.
+    pairs = 16 * bool(likelihood.panel.known.entry.any())
     joint: list[Point] = []
     for point in found:
         if point.value + slack >= found[0].value:
-            joint.append(_try(likelihood, point.params, free, maxiter, joint, 1.0))
+            joint.append(
+                _try(likelihood, point.params, free, maxiter, joint, 1.0, pairs=pairs)
+            )
     return joint
 
 

@@ -70,6 +70,7 @@ class Terms:
             np.append(stop, entry),
             obs_stop=np.append(panel.obs_start[owner + 1], panel.obs_start[entrants]),
             cause=np.append(cause, np.full(len(entrants), -1)),
+            entry=np.append(known.entry[owner], entry),
             probes=probes,
         )
         exposure = np.append(exposure, entry)

@@ -257,6 +257,17 @@ def test_failures_are_named_in_a_warning_and_in_the_summary():
     assert res.bse.drop(["var.ou", "rate.ou"]).notna().all()
 
 
+def test_age_as_the_time_scale_recovers_the_truth():
+    data = patients(300).assign(born=lambda d: 50.0 + d["id"] % 30)
+    data = data.assign(time=data["time"] + data["born"], end=data["end"] + data["born"])
+    keywords = {"entry": "born", "baseline": "gompertz", "process": "intercept"}
+    truth = {"Intercept": -1.0, "time": 0.02, "var.intercept": 1.0, "sigma2": 0.2}
+    truth |= {"association.value": 0.8, "gompertz.log_level": -9, "gompertz.rate": 0.09}
+    cohort = patient_model(data, **keywords).simulate(truth, 3000, rng=1)
+    res = patient_model(cohort, **keywords).fit()
+    assert ((res.params - pd.Series(truth)) / res.bse).abs().max() < 3
+
+
 def test_a_variance_at_zero_is_reported_as_such():
     data = patients().assign(
         y=lambda d: np.sin(d["id"]) + 0.3 * (-1) ** d.groupby("id").cumcount()

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from ... import storage, tables
 from ...exceptions import SizeError
+from ...inference import check_alpha
 from ...tables import Floats
 from ..outcomes import Outcomes, check_steps
 
@@ -120,8 +121,7 @@ class ProcessTest:
 
 def critical(alpha: float) -> float:
     """Return the normal quantile of a two-sided interval."""
-    if not 0 < alpha < 1:
-        raise ValueError("alpha= must lie between 0 and 1.")
+    check_alpha(alpha)
     return float(-ndtri(alpha / 2))
 
 
