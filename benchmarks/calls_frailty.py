@@ -57,7 +57,7 @@ def on_table(name, call, change=lambda data: data, covariates=0):
         data = change(cohort(scale, seed, covariates))
         return len(data), lambda: call(data)
 
-    return Call(f"frailty: {name}", prepare)
+    return Call(name, prepare)
 
 
 def on_results(name, call, **options):
@@ -66,7 +66,7 @@ def on_results(name, call, **options):
         res = build(data, **options).fit()
         return len(data), lambda: call(res, data)
 
-    return Call(f"frailty: {name}", prepare)
+    return Call(name, prepare)
 
 
 def drawn(figure):

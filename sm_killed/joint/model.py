@@ -51,8 +51,8 @@ class KilledStateSpace(PanelModel):
 
     Parameters
     ----------
-    endog : array_like, (rows,) or (rows, markers)
-        The markers. NaN is missing.
+    endog : array_like
+        The markers, one a column. NaN is missing.
     exog : array_like, optional
         The trend's design. Left out, the trend is a constant.
     subject, time, duration, event, entry, variance, hazard : array_like

@@ -50,7 +50,7 @@ def first_rule(spec: Specification, params: Floats) -> Rule:
     if spec.layout.discrete or spec.baseline.name != "weibull":
         return Rule()
     shape = min(params[where][1] for where in spec.baselines)
-    return Rule(power=1 if shape >= 3 else int(np.clip(np.ceil(1.6 / shape), 2, 12)))
+    return Rule(power=1 if shape >= 3 else int(np.clip(np.ceil(1.9 / shape), 2, 12)))
 
 
 def gauss_legendre(

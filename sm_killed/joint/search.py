@@ -91,7 +91,8 @@ def search_starts(
 
     # The bound falls short most under a strong frailty, and may hide its maximum.
     # So sampling decides among the finalists, and a stronger frailty besides.
-    best, sampled = max(joint, key=_height), []
+    best = max(joint, key=_height)
+    sampled: list[Point] = []
     starts = [np.where(free, _frail(spec, best.params, 6), params)]
     for start in [point.params for point in joint] + starts:
         sampled.append(_try(likelihood, start, free, maxiter, sampled, 2.0, pairs=32))
