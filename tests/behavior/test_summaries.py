@@ -236,7 +236,7 @@ def test_likely_slips_warn():
         {"end": "d"},
         {"reader": pd.read_csv},
     ],
-    ids=str,
+    ids=",".join,
 )
 def test_an_option_that_cannot_apply_raises(options):
     with pytest.raises(ValueError, match=next(iter(options)) + "|unit="):
