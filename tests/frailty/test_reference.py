@@ -198,7 +198,7 @@ def test_one_atom_with_grouped_times_is_lifelines_weibull(shared_data):
         "insured = (ui == 'yes') * 1.0"
     )
     lower = np.maximum(data["spell"] - data["censor1"], 1e-12)
-    upper = data["spell"].where(data["censor1"] == 1, np.inf)
+    upper = data["spell"].astype(float).where(data["censor1"] == 1, np.inf)
     theirs = data[["insured", "logwage"]].assign(lower=lower, upper=upper)
     other = WeibullAFTFitter().fit_interval_censoring(theirs, "lower", "upper")
     assert_equals_lifelines(other, "spell ~ insured + logwage", data, **JOBS)
