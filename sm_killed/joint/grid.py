@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from ..tables import Floats, Integers
 from .conditioning import Setting
+from .kernel.future import square_roots
 from .paths import gauss_legendre
 
 GROUPS = 4
@@ -142,7 +143,7 @@ class Grid:
         setting = self.setting
         gaps = np.diff(self._moments, prepend=0.0)
         move, cov = setting.spec.moves(setting.coefficients, gaps)
-        root = _roots(cov)
+        root = square_roots(np.ascontiguousarray(cov))
         root = root[:, :, np.any(root, axis=(0, 1))]
         if not root.size:
             return move, root, np.empty((0, 0))
@@ -180,16 +181,6 @@ def _shocks(directions: Floats, normals: Floats, states: int) -> Floats:
         rest += directions @ (half[states:] - directions.T @ rest)
         groups += [rest, -rest]
     return np.hstack(groups)
-
-
-def _roots(cov: Floats) -> Floats:
-    """Return Cholesky factors of covariances, (..., m, m), which may be singular."""
-    root = np.zeros_like(cov)
-    for j in range(cov.shape[-1]):
-        rest = cov[..., j:, j] - (root[..., j:, :j] @ root[..., j, :j, None])[..., 0]
-        regular = rest[..., :1] > 1e-13 * cov[..., j, j, None]
-        root[..., j:, j] = regular * rest / np.sqrt(np.where(regular, rest[..., :1], 1))
-    return root
 
 
 @lru_cache(maxsize=32)

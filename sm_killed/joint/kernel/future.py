@@ -30,7 +30,16 @@ def _survive(total: Floats, alive: Floats, weights: Floats) -> float:
     return size
 
 
-def _entry_points(sources: Any) -> tuple[Any, Any]:
+def _entry_points(sources: Any) -> tuple[Any, Any, Any]:
+    @compiled
+    def square_roots(covs: Floats) -> Floats:
+        """Return the Cholesky factor of each covariance, which may be singular."""
+        assert len(sources)
+        roots = np.empty_like(covs)
+        for i in range(len(covs)):
+            square_root(covs[i], roots[i])
+        return roots
+
     @compiled
     def survive(
         starts: Floats,
@@ -186,7 +195,7 @@ def _entry_points(sources: Any) -> tuple[Any, Any]:
                         deaths[p, 0], deaths[p, 1] = cause, first
                     allowance, elapsed = allowance - rate, elapsed + width
 
-    return survive, live
+    return square_roots, survive, live
 
 
-survive, live = _entry_points(tuple(SOURCES))
+square_roots, survive, live = _entry_points(tuple(SOURCES))
