@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_killed.parallel import run_tasks
+from sm_killed.core.parallel import run_tasks
 
 DATA = Path(
     os.environ.get("SM_KILLED_DATA", Path(__file__).parents[2] / "shared" / "data")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .behavior import insufficiency as insufficiency
     from .behavior import plot_event_history as plot_event_history
     from .behavior import summarize_behavior as summarize_behavior
+    from .core.reporting import compare as compare
     from .exceptions import ApproximationWarning as ApproximationWarning
     from .exceptions import DataError as DataError
     from .exceptions import IdentificationWarning as IdentificationWarning
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from .joint import ProcessTest as ProcessTest
     from .joint import Structure as Structure
     from .joint import cross_validate as cross_validate
-    from .reporting import compare as compare
 
 __version__ = "0.1.0"
 
@@ -75,7 +75,7 @@ _PUBLIC = {
         "Structure",
         "cross_validate",
     ],
-    "reporting": ["compare"],
+    "core.reporting": ["compare"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 

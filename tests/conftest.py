@@ -4,7 +4,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from sm_killed.parallel import serial_blas
+from sm_killed.core.parallel import serial_blas
 
 matplotlib.use("Agg")
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .. import tables
+from ..core import tables
+from ..core.parallel import compiled
+from ..core.tables import Booleans, Floats
 from ..exceptions import DataError
-from ..parallel import compiled
-from ..tables import Booleans, Floats
 from . import misreadings
 from .clock import DAY, Clock
 from .deaths import cut_at, find_stillness, warn_of_stillness

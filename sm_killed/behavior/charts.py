@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
 from ..exceptions import DataError, SizeError
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Floats
 from ..exceptions import DataError
-from ..tables import Floats
 
 DAY = 86_400.0
 HOUR = 3_600.0

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .. import storage, tables
-from ..tables import Booleans, Floats
+from .. import storage
+from ..core import tables
+from ..core.tables import Booleans, Floats
 from .bouts import find_bouts
 from .clock import DAY, SECONDS, Clock, read_hours
 from .records import Layout, read_log

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .. import storage
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .counts import Counts, count_log, log_rates
 from .markers import Markers
 

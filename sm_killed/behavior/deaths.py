@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from ..core.tables import Floats
 from ..exceptions import DataError
-from ..tables import Floats
 from .segments import Bouts
 
 # A last bout is taken for death if it is several times as long as any of the many

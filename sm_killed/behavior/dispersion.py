@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..parallel import compiled, run_threads
-from ..tables import Floats, Integers
+from ..core.parallel import compiled, run_threads
+from ..core.tables import Floats, Integers
 from .renewal import Trail, measure
 from .variances import HALF, UNSEEN_LOGIT_VAR
 

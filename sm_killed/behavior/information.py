@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
+from ..core.parallel import compiled
+from ..core.tables import Floats
 from ..exceptions import SizeError
-from ..parallel import compiled
-from ..tables import Floats
 from .cycle import DailyCycle, daily_cycle
 
 MAX_SUPPORT = 5_000_000

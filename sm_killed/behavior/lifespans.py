@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Booleans, Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..tables import Booleans, Floats, Integers
 from .clock import DAY, SECONDS, read_times
 from .counts import Counts
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..tables import Floats, Integers
 from .records import Log
 
 

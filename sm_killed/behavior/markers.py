@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..core.parallel import Seed
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..parallel import Seed
-from ..tables import Floats, Integers
 from .charts import plot_event_history
 from .counts import Counts
 from .lifespans import Lifespans, read_lifespans

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..tables import Floats, Integers
 from .records import Log, stretches
 from .segments import Bouts
 

@@ -18,10 +18,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.errors import EmptyDataError, ParserError
 
-from .. import tables
+from ..core import tables
+from ..core.parallel import compiled, run_tasks, run_threads
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..parallel import compiled, run_tasks, run_threads
-from ..tables import Floats, Integers
 from .clock import Clock, Times, read_times
 
 MAX_STATES = 500

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..parallel import compiled
-from ..tables import Booleans, Floats, Integers
+from ..core.parallel import compiled
+from ..core.tables import Booleans, Floats, Integers
 
 # Where a cell has cycles to spare, a few are taken as one. That allows for some
 # dependence between them, and more would let the daily cycle in.

@@ -13,9 +13,9 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from ..core.parallel import Seed, compiled, run_tasks, seeds
+from ..core.tables import Booleans, Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..parallel import Seed, compiled, run_tasks, seeds
-from ..tables import Booleans, Floats, Integers
 
 MAX_ENTRIES = 250_000_000  # markers times windows at risk
 MAX_DRAWS = 10_000_000

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tables import Booleans, Floats, Integers
+from ..core.tables import Booleans, Floats, Integers
 
 
 class Bouts(NamedTuple):

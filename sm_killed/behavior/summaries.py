@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .. import storage
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .counts import Counts, count_log
 from .markers import Markers
 
 if TYPE_CHECKING:
-    from ..reporting import Report
+    from ..core.reporting import Report
 
 
 def summarize_behavior(
@@ -160,7 +160,7 @@ class BehaviorSummary(Markers):
 
     def summary(self) -> "Report":
         """Return what was read, what was inferred, and the totals by state."""
-        from ..reporting import Report
+        from ..core.reporting import Report
 
         counts, cells, plan = self._counts, self._counts.cells, self._counts.plan
         unit = "s" if plan.clock.kind != "numbers" else plan.clock.unit or ""

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.parallel import run_threads
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..parallel import run_threads
-from ..tables import Floats, Integers
 from .bouts import Observed
 from .clock import HOUR, Clock
 from .dispersion import apply_dispersions

@@ -16,9 +16,9 @@ independent, and assume nothing within a block.
 
 import numpy as np
 
+from ..core.parallel import compiled
+from ..core.tables import Floats, Integers
 from ..exceptions import SizeError
-from ..parallel import compiled
-from ..tables import Floats, Integers
 from .segments import Segments, count, split
 
 BY_BLOCKS = ["sandwich", "jackknife"]

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from .. import tables
+from ..core import tables
+from ..core.parallel import Seed, compiled, seeds
+from ..core.tables import Floats, Integers
 from ..exceptions import SizeError
-from ..parallel import Seed, compiled, seeds
-from ..tables import Floats, Integers
 
 STATES = ["resting", "moving", "walking", "flying", "drinking", "eating"]
 RESTING, MOVING, WALKING, FLYING, DRINKING, EATING = range(6)

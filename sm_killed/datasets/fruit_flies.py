@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.parallel import Seed
 from ..joint import KilledAgingRate, KilledAR, KilledIntegratedAR, KilledRandomWalk
-from ..parallel import Seed
 
 MODELS = {
     "I": KilledRandomWalk,

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from .. import tables
+from ..core import tables
+from ..core.inference.covariance import check_alpha, critical_value
+from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
-from ..inference import check_alpha, critical_value
-from ..tables import Booleans, Floats
 from .covariance import Clusters
 from .distributions import Estimate
 from .exposure import Exposure

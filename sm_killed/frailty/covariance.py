@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..clusters import Leverage, from_design
-from ..inference import sandwich
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats, Integers
+from ..core.inference.clusters import Leverage, from_design
+from ..core.inference.covariance import sandwich
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats, Integers
 from .exposure import Exposure
 
 COV_TYPES = {

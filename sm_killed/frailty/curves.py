@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp
 
-from ..hazards import Family
-from ..parallel import run_threads
-from ..tables import Floats
+from ..core.baselines import Family
+from ..core.parallel import run_threads
+from ..core.tables import Floats
 from .distributions import Atoms, Gamma
 from .exposure import log_increment
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables import Booleans, Floats
+from ..core.tables import Booleans, Floats
 
 # Beyond this log exposure only the least frail atom is left, and products overflow.
 _MAX_LOG_EXPOSURE = 400.0

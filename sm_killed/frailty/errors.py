@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
-from ..clusters import refuse_one_cluster, rests_on_one_cluster
+from ..core import tables
+from ..core.inference.clusters import refuse_one_cluster, rests_on_one_cluster
+from ..core.tables import Booleans, Integers
 from ..exceptions import DataError
-from ..tables import Booleans, Integers
 from .covariance import COV_TYPES, Clusters, Errors
 from .model import FrailtyModel
 

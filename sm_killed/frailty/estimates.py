@@ -13,18 +13,18 @@ from statsmodels.iolib import smpickle
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from .. import storage
-from ..clusters import Leverage, one_cluster_problem
-from ..exceptions import IdentificationWarning
-from ..hypotheses import f_form, read_restrictions, wald_statistic
-from ..inference import (
+from ..core.inference.clusters import Leverage, one_cluster_problem
+from ..core.inference.covariance import (
     check_alpha,
     critical_value,
     mask_unidentified,
     select_covariance,
     two_sided_pvalue,
 )
-from ..reporting import moments
-from ..tables import Booleans, Floats
+from ..core.inference.hypotheses import f_form, read_restrictions, wald_statistic
+from ..core.reporting import moments
+from ..core.tables import Booleans, Floats
+from ..exceptions import IdentificationWarning
 from .covariance import Clusters, Errors, Uncertainty, covariance
 from .distributions import Estimate
 from .errors import clusters_of

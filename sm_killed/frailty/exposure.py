@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ..core.baselines import Family
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats, Integers
 from ..exceptions import SizeError
-from ..hazards import Family
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats, Integers
 from .lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
 from .rows import Rows, Slopes, sum_blocks
 

@@ -11,8 +11,8 @@ from itertools import islice
 
 import numpy as np
 
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats
 from . import gamma_likelihood, npmle
 from .distributions import Atoms, Estimate
 from .exposure import Exposure

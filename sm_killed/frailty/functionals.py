@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
+from ..core.tables import Floats
 from ..exceptions import ApproximationWarning, DataError
-from ..tables import Floats
 from . import npmle, solver
 from .distributions import Atoms, Estimate
 from .exposure import Exposure

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ..tables import Floats
+from ..core.tables import Floats
 from . import gamma_likelihood, uncertainty
 from .distributions import Estimate, Gamma
 from .errors import read_errors

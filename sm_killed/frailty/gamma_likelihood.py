@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats
 from .distributions import Estimate, Gamma
 from .exposure import Exposure
 from .lifetimes import CENSORED, EXACT, INTERVAL

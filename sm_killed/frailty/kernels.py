@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..parallel import compiled
-from ..tables import Floats, Integers
+from ..core.parallel import compiled
+from ..core.tables import Floats, Integers
 from .lifetimes import CENSORED, EXACT
 
 # exp(-z a) is a power series in a around the center of a's bin. With these bins and

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import storage, tables
+from .. import storage
+from ..core import tables
+from ..core.baselines import FAMILIES
+from ..core.tables import Floats
 from ..exceptions import DataError, SizeError
-from ..hazards import FAMILIES
-from ..tables import Floats
 from .lifetimes import CENSORED, Lifetimes, read
 
 if TYPE_CHECKING:

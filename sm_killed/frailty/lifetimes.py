@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Booleans, Floats, Integers
 from ..exceptions import DataError
-from ..tables import Booleans, Floats, Integers
 
 CENSORED, EXACT, INTERVAL = 0, 1, 2
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import factorial
 
-from ..tables import Floats
+from ..core.tables import Floats
 from . import kernels
 from .distributions import Atoms
 from .rows import Rows, sum_blocks

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
-from ..tables import Booleans, Floats
 from . import finite, gamma_likelihood, npmle, uncertainty
 from .distributions import Atoms, Estimate
 from .errors import read_errors

@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from .. import tables
+from ..core import tables
+from ..core.inference.covariance import check_alpha
+from ..core.reporting import Report
+from ..core.tables import Floats
 from ..exceptions import IdentificationWarning
-from ..inference import check_alpha
-from ..reporting import Report
-from ..tables import Floats
 from . import finite, npmle
 from .distributions import Atoms, Estimate, Mortal
 from .functionals import Functional, Region

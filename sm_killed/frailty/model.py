@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import formulas, storage, tables
-from ..clusters import Leverage
+from .. import storage
+from ..core import formulas, tables
+from ..core.baselines import FAMILIES
+from ..core.formulas import Design
+from ..core.inference.clusters import Leverage
+from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
-from ..formulas import Design
-from ..hazards import FAMILIES
-from ..tables import Booleans, Floats
 from . import lifetimes, risk_sets
 from .exposure import Exposure
 from .gamma_likelihood import first_shape

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..tables import Floats, Integers
 from .model import FrailtyModel
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from ..tables import Booleans, Floats
+from ..core.tables import Booleans, Floats
 from .distributions import Atoms
 from .exposure import Exposure
 from .likelihood import Point, evaluate

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats
 from ..exceptions import DataError
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats
 from . import gamma_likelihood, solver
 from .distributions import Atoms, Estimate
 from .exposure import Exposure

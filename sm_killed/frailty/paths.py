@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ..core.tables import Floats
 from ..exceptions import DataError
-from ..tables import Floats
 from .curves import Cohorts
 from .distributions import Atoms, Gamma
 from .exposure import log_increment

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from .. import tables
+from ..core import tables
+from ..core.inference.covariance import check_alpha
+from ..core.tables import Floats
 from ..exceptions import SizeError
-from ..inference import check_alpha
-from ..tables import Floats
 from . import extremes, risk_sets
 from .curves import Cohorts, blend
 from .distributions import Atoms, Estimate, Gamma

@@ -11,9 +11,9 @@ from scipy import stats
 from scipy.optimize import brentq
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
-from ..inference import check_alpha, critical_value, find_edge
-from ..parallel import run_tasks
-from ..tables import Booleans, Floats
+from ..core.inference.covariance import check_alpha, critical_value, find_edge
+from ..core.parallel import run_tasks
+from ..core.tables import Booleans, Floats
 from . import spacings
 from .distributions import Estimate
 from .exposure import Exposure

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from .. import tables
+from ..core import tables
+from ..core.parallel import Seed, run_tasks, seeds
+from ..core.reporting import Report, number
+from ..core.tables import Booleans, Floats
 from ..exceptions import SizeError
-from ..parallel import Seed, run_tasks, seeds
-from ..reporting import Report, number
-from ..tables import Booleans, Floats
 from . import simulation, spacings
 from .bootstrap import MAX_REPLICATIONS, Bootstrap, Resampler
 from .covariance import COV_TYPES

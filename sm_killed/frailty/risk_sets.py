@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import eigh
 
-from ..tables import Booleans, Floats, Integers
+from ..core.tables import Booleans, Floats, Integers
 from .lifetimes import CENSORED, Lifetimes
 
 # Enough ages to follow a hazard, and enough spells to describe a risk set.

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from ..parallel import run_threads
-from ..tables import Floats, Integers
+from ..core.parallel import run_threads
+from ..core.tables import Floats, Integers
 from .lifetimes import INTERVAL
 
 _CELLS_PER_BLOCK = 250_000

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.parallel import Seed
+from ..core.tables import Floats
 from ..exceptions import DataError, SizeError
-from ..parallel import Seed
-from ..tables import Floats
 from .lifetimes import ALIGN, CENSORED, INTERVAL
 from .model import FrailtyModel
 from .new_data import Spells, read_spells

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables import Floats
+from ..core.tables import Floats
 from .distributions import Atoms
 from .lifetimes import CENSORED
 from .likelihood import log_kernel

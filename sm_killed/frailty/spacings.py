@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
+from ..core.parallel import Seed
+from ..core.tables import Floats
 from ..exceptions import DataError, SizeError
-from ..parallel import Seed
-from ..tables import Floats
 from .distributions import Estimate
 from .exposure import Exposure
 from .lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes

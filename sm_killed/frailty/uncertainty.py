@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import eigh
 
-from ..clusters import design_effect
-from ..inference import invert_information
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats
+from ..core.inference.clusters import design_effect
+from ..core.inference.covariance import invert_information
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats
 from . import gamma_likelihood, npmle
 from .covariance import Anchor, Clusters, Uncertainty
 from .distributions import Atoms, Estimate, Gamma

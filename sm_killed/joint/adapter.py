@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 
-from ..tables import Booleans, Floats
+from ..core.tables import Booleans, Floats
 from .chart import Chart
 from .climbing import objective
 from .likelihood import Evaluation, Likelihood

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
 from ..exceptions import DataError
 
 _COLUMNS = ("subject", "time", "duration", "event", "entry")

@@ -6,7 +6,7 @@ on the boundary is an ordinary one.
 
 import numpy as np
 
-from ..tables import Booleans, Floats
+from ..core.tables import Booleans, Floats
 from .cholesky import CholeskyBlock
 from .specification import Specification
 

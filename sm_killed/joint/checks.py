@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.stattools import jarque_bera
 
-from .. import tables
-from ..parallel import Seed
-from ..tables import Floats
+from ..core import tables
+from ..core.parallel import Seed
+from ..core.tables import Floats
 from .conditioning import Setting
 from .diagnostics import accuracy, association, goodness, residuals
 from .diagnostics.accuracy import Target

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables import Booleans, Floats, Integers
+from ..core.tables import Booleans, Floats, Integers
 
 _JITTER = 1e-10  # of a variance, so that a singular matrix has a factor
 _REPAIR = 0.1  # the share of a variance left to itself, where fixed entries left none

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats
 from .chart import Chart
 from .likelihood import Likelihood, Plan
 from .optimize import Objective, Point, climb

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .kernel.records import Coefficients
 from .panel import Panel, gather
 from .paths import Paths, Rule, build_paths, first_rule

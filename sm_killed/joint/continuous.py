@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import tables
+from ..core import tables
+from ..core.formulas import quote
 from ..exceptions import DataError
-from ..formulas import quote
 from .kernel.records import form
 from .keywords import some_of
 from .model import KilledStateSpace

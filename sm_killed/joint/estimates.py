@@ -12,20 +12,21 @@ from statsmodels.tools import eval_measures
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from statsmodels.tsa.statespace.mlemodel import MLEResults
 
-from .. import storage, tables
-from ..clusters import Leverage, one_cluster_problem
-from ..exceptions import ApproximationWarning, IdentificationWarning
-from ..hypotheses import f_form, read_restrictions, wald_statistic
-from ..inference import (
+from .. import storage
+from ..core import tables
+from ..core.inference.clusters import Leverage, one_cluster_problem
+from ..core.inference.covariance import (
     check_alpha,
     critical_value,
     mask_unidentified,
     select_covariance,
     two_sided_pvalue,
 )
-from ..parallel import Seed
-from ..reporting import moments
-from ..tables import Floats
+from ..core.inference.hypotheses import f_form, read_restrictions, wald_statistic
+from ..core.parallel import Seed
+from ..core.reporting import moments
+from ..core.tables import Floats
+from ..exceptions import ApproximationWarning, IdentificationWarning
 from .chart import Chart
 from .conditioning import Setting
 from .fitting import Fit

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..clusters import Pools, from_information, rests_on_one_cluster
-from ..inference import invert_information, sandwich
-from ..parallel import serial_blas
-from ..tables import Booleans, Floats, Integers
+from ..core.inference.clusters import Pools, from_information, rests_on_one_cluster
+from ..core.inference.covariance import invert_information, sandwich
+from ..core.parallel import serial_blas
+from ..core.tables import Booleans, Floats, Integers
 from .cholesky import pin_covariances
 from .climbing import enough, objective, refine
 from .likelihood import Checked, Likelihood, Plan

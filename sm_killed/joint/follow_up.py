@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .panel import Layout, Marker, Panel, gather, ranges
 from .trends import trend_at
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..parallel import run_threads, serial_blas
-from ..tables import Floats, Integers
+from ..core.parallel import run_threads, serial_blas
+from ..core.tables import Floats, Integers
 from .conditioning import Setting
 from .grid import GROUPS, Grid
 from .kernel.future import survive

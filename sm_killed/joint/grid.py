@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .conditioning import Setting
 from .kernel.future import square_roots
 from .paths import gauss_legendre

@@ -5,7 +5,7 @@ from typing import Any
 
 from pandas.api.types import is_list_like
 
-from .. import tables
+from ..core import tables
 from .kernel.records import FAMILIES
 from .outcomes import OutcomeColumns
 from .panel import Layout, Marker

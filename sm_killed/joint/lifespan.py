@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables import Booleans, Floats, Integers
+from ..core.tables import Booleans, Floats, Integers
 from .forecast import Forecast
 from .grid import Grid
 

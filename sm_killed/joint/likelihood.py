@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ..tables import Floats
+from ..core.tables import Floats
 from .panel import Panel
 from .paths import Rule, first_rule
 from .specification import Specification

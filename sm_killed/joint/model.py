@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from .. import storage, tables
-from ..clusters import refuse_one_cluster
+from .. import storage
+from ..core import tables
+from ..core.baselines import BASELINES, Baseline
+from ..core.formulas import caller_namespace
+from ..core.inference.clusters import refuse_one_cluster
 from ..exceptions import DataError
-from ..formulas import caller_namespace
-from ..hazards import BASELINES, Baseline
 from . import fitting
 from .adapter import PanelModel
 from .arrays import as_table

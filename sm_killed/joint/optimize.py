@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from ..tables import Floats
+from ..core.tables import Floats
 from .chart import Chart
 from .likelihood import Evaluation
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..tables import Floats, Integers
 
 MAX_STEPS = 100_000
 MAX_TOTAL_STEPS = 200_000_000

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..core import tables
+from ..core.formulas import Design
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..formulas import Design
-from ..tables import Floats, Integers
 from .outcomes import OutcomeColumns, Outcomes, constant_within
 from .time_columns import Line
 

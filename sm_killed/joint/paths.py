@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.parallel import run_threads, thread_count
+from ..core.tables import Floats, Integers
 from ..exceptions import SizeError
-from ..parallel import run_threads, thread_count
-from ..tables import Floats, Integers
 from .kernel.entry import integrate
 from .kernel.records import (
     DIED,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .conditioning import Setting
 from .forecast import TOLERANCE, Forecast
 from .lifespan import far_future, summarize_life

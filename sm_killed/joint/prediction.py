@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
-from .. import tables
+from ..core import tables
+from ..core.inference.covariance import check_alpha
+from ..core.parallel import Seed, run_tasks
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..inference import check_alpha
-from ..parallel import Seed, run_tasks
-from ..tables import Floats, Integers
 from . import population, simulation
 from .conditioning import Setting, States
 from .estimates import Estimates

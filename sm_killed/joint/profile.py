@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..inference import check_alpha, critical_value, find_edge
-from ..parallel import run_tasks
-from ..tables import Floats
+from ..core.inference.covariance import check_alpha, critical_value, find_edge
+from ..core.parallel import run_tasks
+from ..core.tables import Floats
 from .chart import Chart
 from .cholesky import pin_covariances
 from .climbing import refine

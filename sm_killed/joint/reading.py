@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import formulas, tables
+from ..core import formulas, tables
+from ..core.formulas import Design
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError
-from ..formulas import Design
-from ..tables import Floats, Integers
 from .outcomes import check_steps, constant_within, read_outcomes
 from .panel import Layout, Marker, Panel
 from .time_columns import Sample, describe_curve, learn_line

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEResults
 
-from ..reporting import Report
+from ..core.reporting import Report
 from .adapter import refused
 from .checks import Checks
 from .profile import Profile

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ..hazards import FAMILIES
-from ..tables import Booleans, Floats
+from ..core.baselines import FAMILIES
+from ..core.tables import Booleans, Floats
 from .climbing import refine
 from .likelihood import Likelihood, Plan
 from .optimize import Point

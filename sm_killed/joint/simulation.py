@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from ..core.parallel import Seed
+from ..core.tables import Floats, Integers
 from ..exceptions import SizeError
-from ..parallel import Seed
-from ..tables import Floats, Integers
 from .conditioning import Setting
 from .follow_up import EVENT, as_recorded, coarsen, draw_follow_up, schedule_visits
 from .kernel.future import live

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.baselines import Baseline
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from ..hazards import Baseline
-from ..tables import Floats, Integers
 from .kernel.entry import evaluate_forms
 from .kernel.records import LINK, MAX_STATES, Coefficients
 from .panel import Layout, Panel

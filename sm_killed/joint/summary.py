@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..reporting import Report
+from ..core.reporting import Report
 from .specification import Specification
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .panel import Panel, gather
 from .paths import Paths, Rule, build_paths, gauss_legendre
 from .specification import Specification

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import tables
+from ..core import tables
 from .model import KilledStateSpace
 from .structure import Parameter, Structure
 

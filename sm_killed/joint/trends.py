@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..tables import Floats, Integers
+from ..core.tables import Floats, Integers
 from .panel import Layout, Marker, Panel
 
 ASSOCIATIONS = ("value", "slope", "cumulative")

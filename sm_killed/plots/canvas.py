@@ -19,7 +19,7 @@ def literal(label: object) -> str:
     """Return a user's label in a form that matplotlib prints as it is."""
     text = str(label).replace("$", r"\$")
     if plt.rcParams["text.usetex"]:
-        from ..reporting import escape_latex
+        from ..core.reporting import escape_latex
 
         return escape_latex(str(label))
     # A legend hides labels that start with an underscore.

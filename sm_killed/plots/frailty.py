@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..tables import Floats
+from ..core.tables import Floats
 from .canvas import color, literal, one_axes
 
 _FITTED = "fitted"

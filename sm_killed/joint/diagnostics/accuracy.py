@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ... import tables
-from ...tables import Booleans, Floats
+from ...core import tables
+from ...core.tables import Booleans, Floats
 from ..conditioning import Setting
 from ..grid import Grid
 from ..outcomes import Outcomes

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from ...parallel import Seed, run_tasks, seeds
-from ...tables import Booleans, Floats
+from ...core.parallel import Seed, run_tasks, seeds
+from ...core.tables import Booleans, Floats
 from ..conditioning import Setting
 from ..specification import ASSOCIATION, tagged
 from .landmarks import MarkersAlone, states_at

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...tables import Floats
+from ...core.tables import Floats
 from ..outcomes import Outcomes
 from .process import end_after, share_alive
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ...core.parallel import Seed
 from ...exceptions import SizeError
-from ...parallel import Seed
 from ..forecast import Forecast
 from ..lifespan import has_finite_mean
 from ..panel import Panel

@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ...core.parallel import Seed, run_tasks, seeds
+from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
-from ...parallel import Seed, run_tasks, seeds
-from ...tables import Floats, Integers
 from ..conditioning import Setting
 from ..likelihood import Likelihood, Plan
 from ..outcomes import MAX_STEPS, Outcomes

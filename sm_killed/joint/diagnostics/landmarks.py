@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from ...tables import Floats, Integers
+from ...core.tables import Floats, Integers
 from ..conditioning import Setting
 from ..forecast import TOLERANCE, Forecast
 from ..grid import Grid

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ... import storage, tables
+from ... import storage
+from ...core import tables
+from ...core.inference.covariance import check_alpha
+from ...core.tables import Floats
 from ...exceptions import SizeError
-from ...inference import check_alpha
-from ...tables import Floats
 from ..outcomes import Outcomes, check_steps
 
 if TYPE_CHECKING:

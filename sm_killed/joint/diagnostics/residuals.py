@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc, expit, gammaincc, ndtri, xlogy
 
-from ...parallel import Seed
-from ...tables import Floats, Integers
+from ...core.parallel import Seed
+from ...core.tables import Floats, Integers
 from ..conditioning import Setting
 from ..panel import ranges
 from ..paths import gauss_legendre

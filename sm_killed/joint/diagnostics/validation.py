@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...parallel import Seed, run_tasks
-from ...tables import Booleans, Floats, Integers
+from ...core.parallel import Seed, run_tasks
+from ...core.tables import Booleans, Floats, Integers
 from ..estimates import Estimates
 from ..panel import Panel
 from .accuracy import Target, predict_both, score

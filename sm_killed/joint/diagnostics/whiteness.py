@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from ...tables import Floats, Integers
+from ...core.tables import Floats, Integers
 from ..panel import Panel
 
 MAX_LAG = 1000

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...parallel import compiled
-from ...tables import Floats
+from ...core.parallel import compiled
+from ...core.tables import Floats
 from .bound import solve
 from .compiling import allocating, helper
 from .filtering import differentiate, run_filter, smooth

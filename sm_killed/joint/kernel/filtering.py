@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...tables import Floats
+from ...core.tables import Floats
 from .compiling import helper, inlined, on_stack
 from .factors import first_guess
 from .records import (

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...parallel import compiled
-from ...tables import Floats, Integers
+from ...core.parallel import compiled
+from ...core.tables import Floats, Integers
 from .compiling import add, dot, exp, fill, square_root, vectorized
 from .records import Coefficients, Streams
 from .sites import allocate, lay_out

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...tables import Floats, Integers
+from ...core.tables import Floats, Integers
 
 MAX_STATES = 32
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tables import Floats
+from ...core.tables import Floats
 from .compiling import add, dot, exp, fill, helper, inlined, square_root, vectorized
 from .factors import factor
 from .filtering import run_filter

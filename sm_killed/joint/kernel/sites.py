@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tables import Floats
+from ...core.tables import Floats
 from .compiling import allocating, helper, on_stack
 from .records import (
     BINOMIAL,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...formulas import quote
-from ...tables import Floats
+from ...core.formulas import quote
+from ...core.tables import Floats
 from .histories import History, Sample, resolution
 
 # Fewer changes than this, or fewer distinct times, may line up by chance.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ... import tables
-from ...tables import Booleans, Floats, Integers
+from ...core import tables
+from ...core.tables import Booleans, Floats, Integers
 
 # So many rows show what a column is, and a larger table then costs no more.
 _SAMPLE_ROWS, _LEAST_SUBJECTS = 20_000, 20

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ... import tables
+from ...core import tables
+from ...core.formulas import quote
+from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import DataError
-from ...formulas import quote
-from ...tables import Booleans, Floats, Integers
 from .histories import History, Sample, resolution
 
 _EXACT = 1e-11  # the share of a value that arithmetic may lose

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sm_killed import parallel
+from sm_killed.core import parallel
 
 
 @pytest.fixture

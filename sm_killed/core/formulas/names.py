@@ -16,7 +16,8 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from scipy.special import exp10
 
-from .. import storage, tables
+from ... import storage
+from .. import tables
 from .splines import ns
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 from sm_killed import DataError, SizeError
-from sm_killed.formulas import Design
+from sm_killed.core.formulas import Design
 
 
 def table(rows=40):

@@ -7,8 +7,8 @@ from unicodedata import category, normalize
 import numpy as np
 import pandas as pd
 
+from ...exceptions import DataError
 from .. import tables
-from ..exceptions import DataError
 
 _SAMPLE = 1000  # distinct cells that are looked at
 # A number as people and spreadsheets dress it: (1,200.50), 5-, 12 %, <0.1, 7*.

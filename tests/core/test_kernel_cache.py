@@ -22,7 +22,7 @@ def scale(x):
     "kernel.py": """
 from helpers import scale
 from records import example
-from sm_killed.parallel import compiled
+from sm_killed.core.parallel import compiled
 @compiled
 def width(pair):
     return scale(pair.high - pair.low)

@@ -17,8 +17,9 @@ from formulaic.materializers import FactorValues
 from formulaic.parser.types import Factor, Term
 from numpy.typing import ArrayLike
 
-from .. import storage, tables
-from ..exceptions import DataError
+from ... import storage
+from ...exceptions import DataError
+from .. import tables
 from ..tables import Floats
 from .columns import find_labels
 from .factors import Expression, Scope

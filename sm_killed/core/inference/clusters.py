@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from .exceptions import DataError
-from .tables import Booleans, Floats, Integers
+from ...exceptions import DataError
+from ..tables import Booleans, Floats, Integers
 
 # Beyond the most influential clusters, the rest are too small to differ in a way that
 # matters, and count as equal. That keeps time and memory linear in their number.

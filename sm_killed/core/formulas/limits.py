@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..exceptions import DataError, SizeError
+from ...exceptions import DataError, SizeError
 from ..tables import Floats
 
 MAX_COLUMNS = 500

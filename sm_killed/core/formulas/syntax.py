@@ -7,7 +7,7 @@ import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 
-from ..exceptions import DataError
+from ...exceptions import DataError
 
 STRING = r"\"[^\"]*\"|'[^']*'"
 

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Factor
 
-from ..exceptions import DataError, SizeError
+from ...exceptions import DataError, SizeError
 from .limits import check_size
 from .names import BUILT_IN
 from .splines import go_on_straight

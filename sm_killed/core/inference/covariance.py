@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
-from .tables import Booleans, Floats
+from ..tables import Booleans, Floats
 
 
 def check_alpha(alpha: float) -> None:

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pandas.api import types
 
-from .exceptions import DataError
+from ..exceptions import DataError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

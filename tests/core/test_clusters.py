@@ -6,8 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.linalg import block_diag, fractional_matrix_power
 
-from sm_killed import clusters
-from sm_killed.hypotheses import f_form, read_restrictions, wald_statistic
+from sm_killed.core.inference import clusters
+from sm_killed.core.inference.hypotheses import (
+    f_form,
+    read_restrictions,
+    wald_statistic,
+)
 
 
 def regression(sizes, seed=0):

@@ -6,7 +6,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from sm_killed import DataError, tables
+from sm_killed import DataError
+from sm_killed.core import tables
 
 WHO = ["ann", "bob", "cy"]
 

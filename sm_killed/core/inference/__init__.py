@@ -1,0 +1,1 @@
+"""Covariances, tests and profile likelihoods, for every model."""
