@@ -1,12 +1,17 @@
 """Killed state-space models: markers and survival driven by one hidden process."""
 
-from .continuous import JointModel
 from .diagnostics.process import ProcessTest
 from .diagnostics.validation import cross_validate
-from .model import KilledStateSpace
+from .models.continuous import JointModel
+from .models.killed import KilledStateSpace
+from .models.thesis import (
+    KilledAgingRate,
+    KilledAR,
+    KilledIntegratedAR,
+    KilledRandomWalk,
+)
+from .parameters.structure import Parameter, Structure
 from .results import KilledResults
-from .structure import Parameter, Structure
-from .thesis import KilledAgingRate, KilledAR, KilledIntegratedAR, KilledRandomWalk
 
 __all__ = [
     "JointModel",

@@ -10,7 +10,8 @@ from statsmodels.stats.stattools import jarque_bera
 from ..core import tables
 from ..core.parallel import Seed
 from ..core.tables import Floats
-from .conditioning import Setting
+from .data.panel import Panel
+from .data.reading import read_panel
 from .diagnostics import accuracy, association, goodness, residuals
 from .diagnostics.accuracy import Target
 from .diagnostics.figures import Figures
@@ -22,8 +23,7 @@ from .diagnostics.process import (
     time_index,
 )
 from .diagnostics.whiteness import Series, read_lags
-from .panel import Panel
-from .reading import read_panel
+from .predict.conditioning import Setting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -27,14 +27,14 @@ from ..core.parallel import Seed
 from ..core.reporting import moments
 from ..core.tables import Floats
 from ..exceptions import ApproximationWarning, IdentificationWarning
-from .chart import Chart
-from .conditioning import Setting
-from .fitting import Fit
-from .panel import Panel
+from .data.panel import Panel
+from .fit.fitting import Fit
+from .parameters.chart import Chart
+from .predict.conditioning import Setting
 from .profile import profile_interval
 
 if TYPE_CHECKING:
-    from .model import KilledStateSpace
+    from .models.killed import KilledStateSpace
 
 
 class Estimates(MLEResults):

@@ -13,16 +13,16 @@ from ..core.inference.covariance import check_alpha
 from ..core.parallel import Seed, run_tasks
 from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from . import population, simulation
-from .conditioning import Setting, States
+from .data.outcomes import check_steps
+from .data.panel import Panel, ranges
+from .data.reading import by_subject, join_tables, read_panel
 from .estimates import Estimates
-from .forecast import Forecast
-from .grid import Grid
-from .lifespan import summarize_life
-from .outcomes import check_steps
-from .panel import Panel, ranges
-from .reading import by_subject, join_tables, read_panel
-from .specification import tagged
+from .parameters.specification import tagged
+from .predict import population, simulation
+from .predict.conditioning import Setting, States
+from .predict.forecast import Forecast
+from .predict.grid import Grid
+from .predict.lifespan import summarize_life
 
 MAX_CELLS = 100_000_000
 MAX_HORIZONS, MAX_TIMES = 10_000, 2_000

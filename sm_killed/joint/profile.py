@@ -9,11 +9,11 @@ import pandas as pd
 from ..core.inference.covariance import check_alpha, critical_value, find_edge
 from ..core.parallel import run_tasks
 from ..core.tables import Floats
-from .chart import Chart
-from .cholesky import pin_covariances
-from .climbing import refine
-from .likelihood import Plan
-from .paths import first_rule
+from .fit.climbing import refine
+from .likelihood.marginal import Plan
+from .likelihood.paths import first_rule
+from .parameters.chart import Chart
+from .parameters.cholesky import pin_covariances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEResults
 
 from ..core.reporting import Report
-from .adapter import refused
 from .checks import Checks
+from .models.adapter import refused
 from .profile import Profile
 from .summary import summarize
 

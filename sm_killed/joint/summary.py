@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.reporting import Report
-from .specification import Specification
+from .parameters.specification import Specification
 
 if TYPE_CHECKING:
     from .estimates import Estimates

@@ -19,9 +19,9 @@ from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.util import Surv
 
 import sm_killed as sk
+from sm_killed.joint.data.outcomes import Outcomes
 from sm_killed.joint.diagnostics.accuracy import _auc
 from sm_killed.joint.diagnostics.censoring import Window
-from sm_killed.joint.outcomes import Outcomes
 
 
 def at_risk(data, at):

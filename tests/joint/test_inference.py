@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from statsmodels.tools.numdiff import approx_fprime
 
 import sm_killed as sk
-from sm_killed.joint.chart import Chart
+from sm_killed.joint.parameters.chart import Chart
 
 HAZARD = ["hazard.x", "hazard.arm[T.treated]"]
 

@@ -10,10 +10,10 @@ from scipy.special import expit, logit
 
 from ...core import tables
 from ...core.tables import Booleans, Floats
-from ..conditioning import Setting
-from ..grid import Grid
-from ..outcomes import Outcomes
-from ..panel import Layout, Panel
+from ..data.outcomes import Outcomes
+from ..data.panel import Layout, Panel
+from ..predict.conditioning import Setting
+from ..predict.grid import Grid
 from .censoring import Window, last_followed
 from .landmarks import forecast
 from .process import critical, read_times, share_alive, time_index

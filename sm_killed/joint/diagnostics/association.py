@@ -14,8 +14,8 @@ from scipy.stats import rankdata
 
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Booleans, Floats
-from ..conditioning import Setting
-from ..specification import ASSOCIATION, tagged
+from ..parameters.specification import ASSOCIATION, tagged
+from ..predict.conditioning import Setting
 from .landmarks import MarkersAlone, states_at
 from .process import ProcessTest, choose_times, time_index
 

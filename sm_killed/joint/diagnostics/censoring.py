@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...core.tables import Floats
-from ..outcomes import Outcomes
+from ..data.outcomes import Outcomes
 from .process import end_after, share_alive
 
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from ...core.parallel import Seed
 from ...exceptions import SizeError
-from ..forecast import Forecast
-from ..lifespan import has_finite_mean
-from ..panel import Panel
-from ..population import describe
+from ..data.panel import Panel
+from ..parameters.specification import tagged
+from ..predict.forecast import Forecast
+from ..predict.lifespan import has_finite_mean
+from ..predict.population import describe
 from ..prediction import Predictions
-from ..specification import tagged
 from .process import critical
 
 if TYPE_CHECKING:

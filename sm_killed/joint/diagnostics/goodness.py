@@ -23,12 +23,12 @@ from scipy.sparse import csr_array
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
-from ..conditioning import Setting
-from ..likelihood import Likelihood, Plan
-from ..outcomes import MAX_STEPS, Outcomes
-from ..panel import Panel
-from ..reading import read_panel
-from ..simulation import simulate
+from ..data.outcomes import MAX_STEPS, Outcomes
+from ..data.panel import Panel
+from ..data.reading import read_panel
+from ..likelihood.marginal import Likelihood, Plan
+from ..predict.conditioning import Setting
+from ..predict.simulation import simulate
 from .landmarks import expected_life
 from .process import ProcessTest, choose_times, end_after, share_alive, time_index
 

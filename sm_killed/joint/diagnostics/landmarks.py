@@ -7,10 +7,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from ...core.tables import Floats, Integers
-from ..conditioning import Setting
-from ..forecast import TOLERANCE, Forecast
-from ..grid import Grid
-from ..kernel.records import Coefficients
+from ..likelihood.kernel.records import Coefficients
+from ..predict.conditioning import Setting
+from ..predict.forecast import TOLERANCE, Forecast
+from ..predict.grid import Grid
 
 _CELLS = 32
 _CHUNK = 50_000

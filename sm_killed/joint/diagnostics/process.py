@@ -12,7 +12,7 @@ from ...core import tables
 from ...core.inference.covariance import check_alpha
 from ...core.tables import Floats
 from ...exceptions import SizeError
-from ..outcomes import Outcomes, check_steps
+from ..data.outcomes import Outcomes, check_steps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

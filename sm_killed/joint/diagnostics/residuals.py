@@ -8,10 +8,10 @@ from scipy.special import betainc, expit, gammaincc, ndtri, xlogy
 
 from ...core.parallel import Seed
 from ...core.tables import Floats, Integers
-from ..conditioning import Setting
-from ..panel import ranges
-from ..paths import gauss_legendre
-from ..specification import tagged
+from ..data.panel import ranges
+from ..likelihood.paths import gauss_legendre
+from ..parameters.specification import tagged
+from ..predict.conditioning import Setting
 from .landmarks import states_at
 from .process import time_index
 

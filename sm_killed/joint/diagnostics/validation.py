@@ -8,12 +8,12 @@ import pandas as pd
 
 from ...core.parallel import Seed, run_tasks
 from ...core.tables import Booleans, Floats, Integers
+from ..data.panel import Panel
 from ..estimates import Estimates
-from ..panel import Panel
 from .accuracy import Target, predict_both, score
 
 if TYPE_CHECKING:
-    from ..model import KilledStateSpace
+    from ..models.killed import KilledStateSpace
 
 MAX_FOLDS = 1000
 

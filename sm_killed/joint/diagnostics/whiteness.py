@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from ...core.tables import Floats, Integers
-from ..panel import Panel
+from ..data.panel import Panel
 
 MAX_LAG = 1000
 

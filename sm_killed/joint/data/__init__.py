@@ -1,0 +1,1 @@
+"""From tables to a validated panel, on a time axis."""

@@ -1,0 +1,119 @@
+"""A marker's trend at any time: its value, its slope and its integral.
+
+Between rows, a column that is linear in time goes on along its line, and any other
+covariate keeps its last value.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...core.tables import Floats, Integers
+from .panel import Layout, Marker, Panel
+
+ASSOCIATIONS = ("value", "slope", "cumulative")
+# For a trend's integral. A jump's error falls only as fast as the nodes' spacing.
+_SMOOTH_NODES, _JAGGED_NODES = 12, 96
+_TANGENT_STEP = 1e-6  # as a share of the measured times
+
+
+def trend_design(layout: Layout, marker: Marker, frame: Any, who: Any) -> Floats:
+    """Evaluate a trend. Past the fitted times, a spline in time goes on straight."""
+    if marker.span is None or not len(frame):
+        return marker.trend.transform(frame, who, times=layout.time_columns)
+
+    def at(times: Floats) -> Floats:
+        moved = frame.copy(deep=False)
+        moved[layout.time] = times
+        return marker.trend.transform(moved, who)
+
+    # A result saved in format version 1, whose whole trend goes along its tangent.
+    time, (low, high) = frame[layout.time].to_numpy(), marker.span
+    inside = np.clip(time, low, high)
+    step = _TANGENT_STEP * (high - low)
+    matrix = at(inside)
+    change = matrix - at(inside - step * np.sign(time - inside))
+    return matrix + change * (np.abs(time - inside) / step)[:, None]
+
+
+def rows_at(panel: Panel, subjects: Integers, known: Floats) -> Integers:
+    """Return each subject's last row up to a time, or else its first."""
+    first = panel.row_start[subjects]
+    if not panel.layout.trends_differ:
+        return first
+    return np.maximum(panel.count_rows(subjects, known) - 1, first)
+
+
+def trend_at(
+    panel: Panel,
+    marker: int,
+    subjects: Integers,
+    times: Floats,
+    kind: str = "value",
+    known: Floats | None = None,
+) -> Floats:
+    """Return the design of a trend's value, slope or integral at some times.
+
+    With `known`, rows later than those times are not looked at.
+    """
+    layout = panel.layout
+    known = times if known is None else np.minimum(times, known)
+    rows = rows_at(panel, subjects, known)
+    if kind == "value":
+        return _evaluate(panel, marker, rows, subjects, times)
+    if kind == "slope":
+        step = 1e-5 * np.maximum(times, layout.lifetime)
+        low, high = np.maximum(times - step, times / 2), times + step
+        rise = _evaluate(panel, marker, rows, subjects, high)
+        rise = rise - _evaluate(panel, marker, rows, subjects, low)
+        return rise / (high - low)[:, None]
+
+    # Up to each time's own row, then on from that row.
+    owner, first = panel.row_subject, panel.row_start[:-1]
+    starts = panel.row_time.copy()
+    starts[first] = 0.0
+    total = _integrate(panel, marker, rows, subjects, starts[rows], times)
+    whole = np.flatnonzero(np.isin(owner, subjects) & (np.diff(owner, append=-1) == 0))
+    pieces = np.zeros((len(owner), total.shape[1]))
+    pieces[whole + 1] = _integrate(
+        panel, marker, whole, owner[whole], starts[whole], starts[whole + 1]
+    )
+    return total + pd.DataFrame(pieces).groupby(owner).cumsum().to_numpy()[rows]
+
+
+def _integrate(
+    panel: Panel,
+    marker: int,
+    rows: Integers,
+    owner: Integers,
+    low: Floats,
+    high: Floats,
+) -> Floats:
+    layout = panel.layout
+    straight = set(layout.markers[marker].trend.terms) <= {"1", *layout.time_columns}
+    count = _SMOOTH_NODES if layout.trends_are_smooth else _JAGGED_NODES
+    nodes, weights = np.polynomial.legendre.leggauss(1 if straight else count)
+    half = (high - low) / 2
+    total: Any = 0.0
+    for node, weight in zip(nodes, weights, strict=True):
+        times = low + half * (1 + node)
+        total = total + weight * _evaluate(panel, marker, rows, owner, times)
+    return half[:, None] * total
+
+
+def _evaluate(
+    panel: Panel, index: int, rows: Integers, subjects: Integers, times: Floats
+) -> Floats:
+    layout = panel.layout
+    marker = layout.markers[index]
+    columns: dict[Any, Any] = {
+        name: panel.along_line(name, subjects, times)
+        if name in layout.lines
+        else panel.rows[name].array[rows]
+        for name in marker.trend.columns
+        if name != layout.time
+    }
+    frame = pd.DataFrame(columns | {layout.time: times}, copy=False)
+    who = pd.Categorical.from_codes(subjects, panel.ids, validate=False)
+    return trend_design(layout, marker, frame, who)

@@ -1,0 +1,1 @@
+"""Starting values, the search for the maximum, and the curvature there."""

@@ -1,0 +1,258 @@
+"""Make statsmodels' ``MLEModel`` right for a panel of subjects who die.
+
+Each inherited method is either kept, rewritten with subjects as the units, or refused.
+statsmodels' own filter sees the subjects end to end, and the markers alone. Its
+matrices take a kilobyte a row, so only `update` builds them.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from statsmodels.tsa.statespace.mlemodel import MLEModel
+
+from ...core.tables import Booleans, Floats
+from ..data.trends import trend_at
+from ..fit.climbing import objective
+from ..fit.optimize import Point, curvature
+from ..fit.search import starting_values
+from ..likelihood.marginal import Evaluation, Likelihood
+from ..parameters.chart import Chart
+
+
+def refused(name: str, alternative: str) -> Any:
+    """Return a method that says why it has no meaning here, and what to use."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{name} treats the data as one unending series, which a panel of subjects "
+            f"who die is not. {alternative}"
+        )
+
+    method.__name__, method.__doc__ = name, f"Not available. {alternative}"
+    return method
+
+
+_START = "Give initial_mean and initial_cov in the structure."
+
+
+class PanelModel(MLEModel):
+    """An ``MLEModel`` whose likelihood has one term a subject."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood = likelihood
+        self._panel, self._spec = likelihood.panel, likelihood.spec
+        self._fixed: dict[str, float] = {}
+        panel, markers = self._panel, self._spec.layout.markers
+        endog = np.full((max(len(panel.rows), 1), len(markers)), np.nan)
+        endog[panel.obs_row, panel.obs_marker] = panel.obs_value
+        super().__init__(endog, k_states=self._spec.states)
+        self.data.param_names = self.data.xnames = self._spec.names
+        names = [marker.name for marker in markers]
+        self.data.ynames = names if len(names) > 1 else names[0]
+
+    impulse_responses = refused("impulse_responses", "Use the results' predict_marker.")
+    predict = refused("predict", "Use the results' predict_survival or predict_marker.")
+    initialize_known = refused("initialize_known", _START)
+    initialize_stationary = refused("initialize_stationary", _START)
+    initialize_approximate_diffuse = refused("initialize_approximate_diffuse", _START)
+
+    @property
+    def loglikelihood_burn(self) -> int:
+        """Always zero: every row counts."""
+        return 0
+
+    @property
+    def param_names(self) -> list[str]:
+        """The parameters' names, in order."""
+        return list(self._spec.names)
+
+    @property
+    def start_params(self) -> pd.Series:
+        """Values from the data, where the search begins."""
+        return pd.Series(starting_values(self._live), self._spec.names)
+
+    @contextmanager
+    def fix_params(self, params: Mapping[str, float]) -> Iterator[None]:
+        """Hold some parameters, given by name, at fixed values within a block."""
+        self._check_names(params)
+        before = self._fixed
+        with super().fix_params(dict(params)):
+            self._fixed = before | dict(params)
+            try:
+                yield
+            finally:
+                self._fixed = before
+
+    def transform_params(self, unconstrained: Any) -> Floats:
+        """Map unconstrained numbers to parameters, one by one."""
+        return self._chart().params(np.asarray(unconstrained, dtype=float))[0]
+
+    def untransform_params(self, constrained: Any) -> Floats:
+        """Invert `transform_params`."""
+        return self._chart().coordinates(self._vector(constrained, includes_fixed=True))
+
+    def transform_jacobian(
+        self, unconstrained: Any, approx_centered: Any = None
+    ) -> Floats:
+        """Return the exact Jacobian of `transform_params`."""
+        return self._chart().params(np.asarray(unconstrained, dtype=float))[1]
+
+    def loglike(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> float:
+        """Return the joint log-likelihood of the markers and the survival times.
+
+        Each call measures the error of its approximations, and adds quadrature nodes
+        or importance draws as needed. The draws are fixed, so it is deterministic.
+        """
+        return self._evaluate(params, transformed, includes_fixed, False).total
+
+    def loglikeobs(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return the log-likelihood of each subject, in the order of their labels."""
+        return self._evaluate(params, transformed, includes_fixed, False).loglike
+
+    def score(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return the analytic gradient of the log-likelihood."""
+        return self.score_obs(params, transformed, includes_fixed).sum(axis=0)
+
+    def score_obs(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return each subject's gradient, as (subjects, parameters)."""
+        scores = self._evaluate(params, transformed, includes_fixed, True).scores
+        if not transformed:
+            full = self._vector(params, includes_fixed=includes_fixed)
+            scores = scores @ self.transform_jacobian(full)
+        return scores if includes_fixed or not self._fixed else scores[:, self._free]
+
+    def hessian(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return the Hessian, divided by the number of rows as in statsmodels."""
+        values = self._vector(params, transformed, includes_fixed)
+        free = self._free | includes_fixed
+        chart = Chart(self._spec, values, free, "each" if not transformed else "none")
+        function = objective(self._live, self._live.check(values).plan, 1e-8)
+        point = Point.at(function, chart, chart.coordinates(values))
+        inverse = np.linalg.inv(point.axes)
+        return -inverse.T @ curvature(function, point, point.axes) @ inverse / self.nobs
+
+    def observed_information_matrix(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return minus `hessian`."""
+        return -self.hessian(params, transformed, includes_fixed)
+
+    information = observed_information_matrix
+
+    def opg_information_matrix(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return the outer product of the subjects' scores, over the number of rows."""
+        scores = self.score_obs(params, transformed, includes_fixed)
+        return scores.T @ scores / self.nobs
+
+    def update(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Fill statsmodels' matrices, which model the markers and ignore survival."""
+        params = self._vector(params, transformed, includes_fixed)
+        spec, panel = self._spec, self._live.panel
+        markers = spec.layout.markers
+        if any(marker.family != "gaussian" for marker in markers):
+            raise NotImplementedError(
+                "statsmodels' filter needs Gaussian markers. Use the results' aging."
+            )
+        c = spec.coefficients(params)
+        first, gaps = panel.row_start[:-1], np.diff(panel.row_time, prepend=0.0)
+        gaps[first] = panel.row_time[first]
+        move, noise = spec.moves(c, gaps)
+        # Each subject's first row forgets the one before it.
+        intercept = np.zeros((len(gaps), spec.states))
+        intercept[first] = move[first] @ c.initial_mean
+        noise[first] += move[first] @ c.initial_cov @ move[first].mT
+        move[first] = 0.0
+        self.ssm.initialize_known(intercept[0], noise[0])
+
+        def by_row(values: Floats) -> Floats:
+            return np.asfortranarray(np.moveaxis(np.roll(values, -1, axis=0), 0, -1))
+
+        # The simulation smoother needs a regular state_cov, so roots go in selection.
+        variances, axes = np.linalg.eigh(noise)
+        self["selection"] = by_row(axes * np.sqrt(variances.clip(0))[:, None])
+        self["state_cov"] = np.eye(spec.states)
+        self["transition"], self["state_intercept"] = by_row(move), by_row(intercept)
+        self["design"] = c.loading[: len(markers)]
+        obs_cov = np.repeat(np.diag(c.scale)[..., None], len(gaps), axis=2)
+        obs_cov[panel.obs_marker, panel.obs_marker, panel.obs_row] += panel.obs_extra
+        self["obs_cov"] = obs_cov
+        self["obs_intercept"] = np.array(
+            [
+                trend_at(panel, k, panel.row_subject, panel.row_time) @ params[where]
+                for k, where in enumerate(spec.trends)
+            ]
+        )
+        rows = panel.obs_marker, panel.obs_row
+        trend = np.einsum("ij,ij->i", panel.obs_design, c.trend[panel.obs_marker])
+        self["obs_intercept"][rows] = trend
+        return params
+
+    @property
+    def _live(self) -> Likelihood:
+        if not len(self._panel):
+            raise ValueError("This needs the fitted data, which remove_data dropped.")
+        return self._likelihood
+
+    @property
+    def _free(self) -> Booleans:
+        return np.array([name not in self._fixed for name in self._spec.names])
+
+    def _chart(self) -> Chart:
+        start = self._spec.start
+        return Chart(self._spec, start, np.ones(len(start), dtype=bool), "each")
+
+    def _evaluate(
+        self, params: Any, transformed: bool, includes_fixed: bool, gradient: bool
+    ) -> Evaluation:
+        values = self._vector(params, transformed, includes_fixed)
+        return self._live.check(values, gradient).evaluation
+
+    def _check_names(self, named: Any) -> None:
+        if unknown := [name for name in named.keys() if name not in self._spec.index]:  # noqa: SIM118
+            raise ValueError(
+                f"The model has no parameter {unknown[0]!r}. Its parameters are "
+                f"{', '.join(self._spec.names)}."
+            )
+
+    def _vector(
+        self, params: Any, transformed: bool = True, includes_fixed: bool = False
+    ) -> Floats:
+        """Return all parameters in order, from values by name or by position."""
+        names = self._spec.names
+        if isinstance(params, Mapping) or (
+            isinstance(params, pd.Series) and params.index.dtype.kind not in "iu"
+        ):
+            self._check_names(params)
+            given = self._fixed | dict(params.items())
+            if absent := [name for name in names if name not in given]:
+                raise ValueError(f"No value is given for {', '.join(absent)}.")
+            params = [given[name] for name in names]
+        values = np.array(params, dtype=float, ndmin=1)
+        if len(values) != len(names):
+            if len(values) != self._free.sum():
+                raise ValueError(f"Expected {len(names)} values: {', '.join(names)}.")
+            full = np.zeros(len(names))
+            full[self._free] = values
+            values, includes_fixed = full, False
+        if not transformed:
+            values = self.transform_params(values)
+        for name, value in {} if includes_fixed else self._fixed.items():
+            values[self._spec.index[name]] = value
+        return values

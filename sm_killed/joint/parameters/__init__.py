@@ -1,0 +1,1 @@
+"""From a vector of parameters to matrices."""

@@ -1,0 +1,111 @@
+"""Coordinates in which the search is unconstrained.
+
+A variance is a square and a covariance matrix a Cholesky product, so that a maximum
+on the boundary is an ordinary one.
+"""
+
+import numpy as np
+
+from ...core.tables import Booleans, Floats
+from .cholesky import CholeskyBlock
+from .specification import Specification
+
+# How far inside a boundary the likelihood's slope shows again: a root as a share of its
+# typical size, the inverse tanh of a correlation, and a log from its start.
+_LEAST_ROOT, _MOST_ARCTANH, _MOST_LOG_RATIO = 0.2, 2.5, 4.0
+
+
+class Chart:
+    """A map from coordinates to parameters, with the others held at `values`.
+
+    `transform` is "full", "each" for one parameter at a time, or "none".
+    """
+
+    def __init__(
+        self,
+        spec: Specification,
+        values: Floats,
+        free: Booleans,
+        transform: str = "full",
+    ) -> None:
+        self.values, self.free, self._start = values, free, spec.start
+        self.blocks = [
+            CholeskyBlock(block, values, free)
+            for block in spec.blocks
+            if transform == "full" and free[block].any()
+        ]
+        kinds = np.array([parameter.kind for parameter in spec.parameters])
+        sizes = np.array([parameter.size for parameter in spec.parameters])
+        if transform == "none":
+            sizes = np.where(kinds == "positive", values, sizes)
+            kinds[:] = "real"
+        self._logged = np.flatnonzero(kinds == "positive")
+        self._bounded = np.flatnonzero(kinds == "correlation")
+        self._squared = np.flatnonzero(kinds == "variance")
+        # The variance that each root or Cholesky entry adds its square to.
+        self._variance = np.where(kinds == "variance", np.arange(len(kinds)), -1)
+        for block in self.blocks:
+            rows, columns = np.tril_indices(len(block.index))
+            self._variance[block.index[rows, columns]] = block.index[rows, rows]
+        rooted = self._variance >= 0
+        sizes[rooted] = np.sqrt(sizes[self._variance[rooted]])
+        sizes[self._bounded] = 0.5
+        sizes[self._logged] = np.where(np.isinf(sizes[self._logged]), np.inf, 0.5)
+        self.sizes = sizes[free]  # how far a coordinate sensibly moves in one step
+
+    def coordinates(self, params: Floats) -> Floats:
+        """Return the free coordinates of some parameters."""
+        x = params.copy()
+        with np.errstate(divide="ignore"):
+            x[self._logged] = np.log(params[self._logged])
+            x[self._bounded] = np.arctanh(params[self._bounded])
+        x[self._squared] = np.sqrt(params[self._squared])
+        for block in self.blocks:
+            block.write_coordinates(params, x)
+        return x[self.free]
+
+    def params(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """Return the parameters, and their Jacobian in the free coordinates."""
+        x = np.zeros(len(self.free))
+        x[self.free] = coordinates
+        params, slopes = x.copy(), np.ones(len(x))
+        params[self._logged] = slopes[self._logged] = np.exp(
+            x[self._logged].clip(-700, 700)
+        )
+        params[self._bounded] = np.tanh(x[self._bounded])
+        slopes[self._bounded] = 1 - params[self._bounded] ** 2
+        params[self._squared] = x[self._squared] ** 2
+        slopes[self._squared] = 2 * x[self._squared]
+        jacobian = np.diag(slopes)
+        for block in self.blocks:
+            block.write_params(x, params, jacobian)
+        return np.where(self.free, params, self.values), jacobian[:, self.free]
+
+    def off_boundary(self, params: Floats) -> Floats:
+        """Return valid parameters nearby, from which a climb can leave any boundary.
+
+        On a boundary, the slope in its coordinate is zero whether or not it is the
+        best place.
+        """
+        x, sizes = np.zeros((2, len(self.free)))
+        x[self.free], sizes[self.free] = self.coordinates(params), self.sizes
+        x[self._squared] = np.maximum(x, _LEAST_ROOT * sizes)[self._squared]
+        x[self._bounded] = x[self._bounded].clip(-_MOST_ARCTANH, _MOST_ARCTANH)
+        logged = self._logged[np.isfinite(sizes[self._logged])]  # all but the levels
+        center = np.log(self._start[logged])
+        x[logged] = center + (x[logged] - center).clip(
+            -_MOST_LOG_RATIO, _MOST_LOG_RATIO
+        )
+        return self.params(x[self.free])[0]
+
+    def bend(self, score: Floats) -> Floats:
+        """Return the curvature that squaring adds, which scores alone do not show."""
+        return np.where(self._variance >= 0, 2 * np.abs(score[self._variance]), 0)[
+            self.free
+        ]
+
+    def on_boundary(self, coordinates: Floats, errors: Floats) -> Booleans:
+        """Mark the variances whose root, or Cholesky pivot, is in effect zero."""
+        marked = np.zeros(len(self.free), dtype=bool)
+        marked[self.free] = np.abs(coordinates) < 0.05 * errors
+        return marked & (self._variance == np.arange(len(marked)))

@@ -1,0 +1,1 @@
+"""Hidden states, survival curves, remaining life and simulated cohorts."""

@@ -1,0 +1,194 @@
+"""How simulated subjects are followed and recorded: like the fitted ones they copy."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...core.tables import Floats, Integers
+from ..data.panel import Layout, Marker, Panel, gather, ranges
+from ..data.trends import trend_at
+
+EVENT = "_died"  # kept only if someone is censored
+_INVERSES: dict[Any, Any] = {
+    np.log: np.exp,
+    np.log1p: np.expm1,
+    np.log2: np.exp2,
+    np.log10: lambda values: 10**values,
+}
+
+
+def draw_follow_up(panel: Panel, count: int, rng: np.random.Generator) -> Floats:
+    """Draw times from entry to censoring, from their Kaplan-Meier estimate."""
+    known = panel.known
+    censored = known.cause < 0
+    if not censored.any():
+        return np.full(count, np.inf)
+    length = known.duration - known.entry
+    order = np.lexsort([censored, length])
+    uncensored = np.cumprod(1 - censored[order] / np.arange(len(order), 0, -1))
+    position = np.searchsorted(-uncensored, -rng.random(count))
+    return length[order][np.minimum(position, len(order) - 1)]
+
+
+def schedule_visits(
+    panel: Panel, copied: Integers, stop: Floats
+) -> tuple[Panel, Integers]:
+    """Return copies' visits up to `stop`, and the rows that they copy."""
+    layout, known = panel.layout, panel.known
+    first, counts = panel.row_start[copied], np.diff(panel.row_start)[copied]
+    entry, end = known.entry[copied], known.duration[copied]
+    last = panel.row_time[first + counts - 1]
+    if layout.discrete:  # the steps from entry to the end repeat
+        repeated = panel.count_rows(copied, entry)
+        cycle = np.maximum(panel.count_rows(copied, end) - repeated, 0)
+        counts, period = repeated + cycle - first, np.maximum(end - entry, 1)
+        more = cycle * np.ceil(np.maximum(stop - end, 0) / period).astype(np.int64)
+    else:  # visits go on at the subject's mean gap
+        gaps = np.diff(panel.row_time)[np.diff(panel.row_subject) == 0]
+        usual = np.median(gaps[gaps > 0]) if np.any(gaps > 0) else np.inf
+        period = (last - panel.row_time[first]) / np.maximum(counts - 1, 1)
+        period = np.maximum(np.where(period > 0, period, usual), usual / 10)
+        skipped = np.floor(np.maximum(end - last, 0) / period)
+        more = np.maximum(np.floor((stop - last) / period) - skipped, 0).astype(
+            np.int64
+        )
+        repeated, cycle = first, counts
+    more = np.maximum(more, counts == 0)
+    owner = np.repeat(np.arange(len(copied)), counts + more)
+    extra = ranges(-counts, counts + more)  # negative among the subject's own rows
+    laps, place = np.divmod(extra, np.maximum(cycle, 1)[owner])
+    rows = np.where(extra < 0, (first + counts)[owner] + extra, repeated[owner] + place)
+    rows = np.minimum(rows, panel.row_start[copied + 1][owner] - 1)
+    time = panel.row_time[rows]
+    if layout.discrete:
+        time = np.where(extra < 0, time, time + (laps + 1) * period[owner])
+    else:
+        time = np.where(
+            extra < 0, time, last[owner] + (skipped[owner] + extra + 1) * period[owner]
+        )
+    keep = (time <= stop[owner]) | (np.diff(owner, prepend=-1) > 0)
+    owner, rows, time, own = owner[keep], rows[keep], time[keep], extra[keep] < 0
+
+    # Later rows copy the pattern of measurements, but keep the last covariates.
+    held = np.where(own, rows, panel.row_start[copied + 1][owner] - 1)
+    obs, edges = gather(
+        np.searchsorted(panel.obs_row, np.arange(len(panel.rows) + 1)), rows
+    )
+    obs_row = np.repeat(np.arange(len(rows)), np.diff(edges))
+    row_start = np.searchsorted(owner, np.arange(len(copied) + 1))
+    design = np.zeros((len(obs), panel.obs_design.shape[1]))
+    schedule = Panel(
+        layout,
+        pd.RangeIndex(len(copied)),
+        panel.rows[layout.trend_columns].iloc[held],
+        row_start,
+        time,
+        edges[row_start],
+        time[obs_row],
+        obs_row,
+        panel.obs_marker[obs],
+        np.zeros(len(obs)),
+        panel.obs_extra[obs],
+        design,
+        panel.covariates[copied],
+        None,
+        panel.lines_of(copied),
+    )
+    for k, marker in enumerate(layout.markers):
+        mine = np.flatnonzero(schedule.obs_marker == k)
+        values = trend_at(schedule, k, owner[obs_row[mine]], schedule.obs_time[mine])
+        design[mine, : len(marker.trend.names)] = values
+    return schedule, np.column_stack([rows, held])
+
+
+def coarsen(
+    layout: Layout,
+    panel: Panel,
+    who: Integers,
+    time: Floats,
+    end: Floats,
+    censor: Floats,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """Coarsen times of death to a grid, or to the visits on either side."""
+    if width := layout.outcome.interval:
+        upper = np.ceil(end / width) * width
+        return upper - width, upper
+    if layout.outcome.bounds is None:
+        return end, end
+    known = panel.known
+    exact = np.mean((known.lower == known.duration)[known.cause >= 0])
+    before = time <= end[who]
+    lower = np.zeros(len(end))
+    upper = np.minimum(
+        censor,
+        layout.follow_up[1]
+        * 2 ** np.ceil(np.log2(np.maximum(end / layout.follow_up[1], 1))),
+    )
+    np.maximum.at(lower, who[before], time[before])
+    np.minimum.at(upper, who[~before], time[~before])
+    seen = rng.random(len(end)) < exact
+    return np.where(seen, end, lower), np.where(seen, end, upper)
+
+
+def as_recorded(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
+    """Give the columns the names, order and coding of the fitted table."""
+    layout, outcome = panel.layout, panel.layout.outcome
+    columns = {name: frame[name] for name in (layout.subject, layout.time)}
+    held = frame["_held"].to_numpy()
+    for name in [
+        *layout.trend_columns,
+        *(layout.hazard.columns if layout.hazard else ()),
+        *(name for name in layout.line_sources if name in panel.rows),
+    ]:
+        columns[name] = panel.rows[name].array[held]
+    for name in layout.lines:
+        # A subject with no visit still needs a time for its place on the line.
+        time = columns[layout.time] = frame[layout.time].fillna(frame["_entry"])
+        columns[name] = panel.along_line(name, panel.row_subject[held], time.to_numpy())
+    for marker in layout.markers:
+        columns.update(_undo(marker, frame[marker.name]))
+        if marker.extra is not None:
+            columns[marker.extra] = panel.rows[marker.extra].array[
+                frame["_row"].to_numpy()
+            ]
+    cause = frame["_cause"].to_numpy()
+    if outcome.bounds is None:
+        columns[outcome.duration] = frame["_upper"]
+    else:
+        columns[outcome.bounds[0]] = frame["_lower"]
+        columns[outcome.bounds[1]] = frame["_upper"].where(cause >= 0, np.inf)
+    if outcome.entry is not None:
+        columns[outcome.entry] = frame["_entry"]
+    if outcome.event is not None:
+        columns[outcome.event] = (cause >= 0).astype(int)
+    elif outcome.causes is None and outcome.bounds is None:
+        columns[EVENT] = cause >= 0
+    if outcome.causes is not None:
+        name = outcome.event if isinstance(outcome.causes, list) else outcome.causes
+        others = panel.rows[name][panel.known.cause[panel.row_subject] < 0]
+        assert layout.causes is not None
+        labels = pd.Series([*layout.causes, others.iloc[0] if len(others) else 0])
+        columns[name] = labels.to_numpy()[cause]
+        if isinstance(others.dtype, pd.CategoricalDtype):  # its labels are meant
+            columns[name] = pd.Categorical(columns[name], labels.unique())
+    result = pd.DataFrame(columns)
+    if layout.discrete:
+        for name in (layout.time, outcome.duration, outcome.entry):
+            if name is not None and result[name].notna().all():
+                result[name] = result[name].astype(np.int64)
+    return result
+
+
+def _undo(marker: Marker, values: pd.Series) -> dict[str, pd.Series]:
+    """Return a marker in its own column if its transform has a known inverse."""
+    match = re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\((.*)\)", marker.name)
+    if match and [match[2].strip()] == marker.response.columns:
+        # The user's own log may be any function.
+        function = marker.response.objects.get(match[1], getattr(np, match[1], None))
+        for known, inverse in _INVERSES.items():
+            if function is known:
+                return {marker.response.columns[0]: inverse(values)}
+    return {marker.name: values}

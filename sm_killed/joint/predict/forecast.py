@@ -1,0 +1,204 @@
+"""Survival curves from a landmark on (thesis, Algorithms 10 and 11).
+
+The future log hazard is a known offset, plus what the landmark's state adds, plus
+later noise. The noise is the same for all subjects, so it is drawn once, with
+quasi-random numbers along the directions that matter. The landmark's state is drawn
+from its Gaussian approximation, and importance weights add what that misses. Each
+landmark gets as many draws as its own measured error calls for, so its curve does not
+depend on the others in the batch.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.parallel import run_threads, serial_blas
+from ...core.tables import Floats, Integers
+from ..likelihood.kernel.future import survive
+from ..likelihood.paths import Paths, split_work
+from .conditioning import Setting
+from .grid import GROUPS, Grid
+
+TOLERANCE = 7e-4  # the standard error allowed in a probability
+_CELLS = 2**21  # landmarks times nodes or draws, at a time
+
+
+class Forecast:
+    """The futures of subjects who are alive at landmarks.
+
+    Parameters
+    ----------
+    subjects, at : ndarray
+        The landmarks; a subject may have several.
+    markers : bool
+        Whether to condition on the markers up to each landmark.
+    tolerance : float
+        The standard error allowed in a probability. From 0.01, a few draws serve.
+    """
+
+    def __init__(
+        self,
+        setting: Setting,
+        subjects: Integers,
+        at: Floats,
+        markers: bool = True,
+        tolerance: float = TOLERANCE,
+    ) -> None:
+        self.setting, self.subjects, self.at = setting, subjects, at
+        self.tolerance = tolerance
+        panel = setting.panel
+        self._seen = (
+            panel.count_obs(subjects, at) if markers else panel.obs_start[subjects]
+        )
+        # Without markers, subjects are averaged, and their own draws let errors cancel.
+        self._seeds = (
+            np.zeros_like(subjects)
+            if markers
+            else np.unique(subjects, return_inverse=True)[1]
+        )
+        m = setting.spec.states
+        self.starts, self.misfit = np.empty((len(at), m + 1, m)), np.empty(len(at))
+        for part in _chunks(np.arange(len(at)), 50_000):
+            out = self._paths(part).integrate(
+                setting.onward, tolerance=1e-4, keep=("last",)
+            )
+            self.starts[part], self.misfit[part] = out.last, out.values[:, 1]
+        if np.isnan(self.misfit).any():
+            culprit = panel.ids[subjects[np.isnan(self.misfit).argmax()]]
+            raise ValueError(
+                f"The state of subject {culprit!r} cannot be computed: the model gives "
+                "its history no chance. Check its markers' and its landmark's units."
+            )
+
+    @serial_blas()
+    def curves(
+        self, grid: Grid, which: Integers | None = None, causes: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return survival at a grid's edges and, if asked, each cause's incidence."""
+        which = np.arange(len(self.at)) if which is None else which
+        size = _CELLS // max(len(grid.times), 1) + 1
+        parts = [self._curves(grid, part, causes) for part in _chunks(which, size)]
+        survival, incidence = (
+            np.concatenate(each) for each in zip(*parts, strict=True)
+        )
+        survival = np.minimum.accumulate(survival.clip(0, 1), axis=1)
+        if causes:
+            incidence = np.maximum.accumulate(incidence.clip(0), axis=1)
+            total = np.maximum(incidence.sum(axis=2), 1e-300)
+            incidence *= ((1 - survival) / total)[..., None]
+        return survival, incidence
+
+    def offsets(self, which: Integers, ahead: Floats) -> Floats:
+        """Return log hazards at a state of zero, as (landmarks, times, causes)."""
+        setting, at, subjects = self.setting, self.at[which], self.subjects[which]
+        layout = setting.spec.layout
+        shared = not (layout.trends_differ and setting.spec.dynamics.links)
+        if shared:  # subjects differ only by a constant
+            at, position = np.unique(at, return_inverse=True)
+            subjects = np.zeros(len(at), dtype=np.int64)
+        c = setting.coefficients
+        design = setting.spec.node_design(
+            setting.panel,
+            np.repeat(subjects, len(ahead)),
+            (at[:, None] + ahead).ravel(),
+            np.repeat(at, len(ahead)),
+        )
+        offsets = np.einsum("pf,cf->pc", design, c.hazard)
+        offsets = offsets.reshape(len(at), len(ahead), len(c.hazard))
+        shifts = np.einsum(
+            "pj,cj->pc", setting.panel.covariates[self.subjects[which]], c.covariate
+        )
+        return (offsets[position] if shared else offsets) + shifts[:, None]
+
+    def _paths(self, which: Integers) -> Paths:
+        at = self.at[which]
+        paths = self.setting.paths(self.subjects[which], at, self._seen[which], at, at)
+        paths.table["seed"] = self._seeds[which]
+        return paths
+
+    def _curves(
+        self, grid: Grid, which: Integers, causes: bool
+    ) -> tuple[Floats, Floats]:
+        offsets = self.offsets(which, grid.times) + np.log(grid.weights)[:, None]
+        survival = np.empty((len(which), len(grid.edges)))
+        incidence = np.empty((*survival.shape, offsets.shape[2] * causes))
+        needed = np.full(len(which), 32 if self.tolerance >= 0.01 else 256)
+        while needed.any():
+            count = int(needed[needed > 0].min())
+            rows = np.flatnonzero(needed == count)
+            shocks, weights = grid.draws(count)[0], np.full((1, count), 1 / count)
+            groups, incidence[rows] = self._run(
+                grid, self.starts[which[rows]], shocks, weights, offsets[rows], causes
+            )
+            survival[rows] = groups.sum(axis=2)
+            needed[rows] = 0
+            if 256 <= count < grid.most_draws:
+                ratio = grid.error(groups) / self.tolerance
+                more = count * np.where(ratio > 3, 16, 4) * (ratio > 1)
+                needed[rows] = np.minimum(more, grid.most_draws)
+
+        # What the Gaussian law of the landmark's state misses is at most about a
+        # tenth of its misfit, and each draw measures that to about a sixth.
+        misfit = np.minimum(self.misfit[which], 2.0)
+        wanted = (misfit / 6 / self.tolerance) ** 2 * (misfit > 30 * self.tolerance)
+        needed = 4 ** np.ceil(np.log2(np.maximum(wanted, 256)) / 2).astype(np.int64)
+        needed = np.minimum(needed, grid.most_draws) * (wanted > 0)
+        for count in np.unique(needed[needed > 0]).tolist():
+            for rows in _chunks(np.flatnonzero(needed == count), _CELLS // count):
+                draws = (
+                    self._paths(which[rows])
+                    .integrate(self.setting.onward, pairs=count // 2, keep=("draws",))
+                    .draws.transpose(0, 2, 1)
+                )
+                weights = draws[:, -2:] / draws[:, -2:].sum(axis=2, keepdims=True)
+                groups, dead = self._run(
+                    grid,
+                    self.starts[:0],
+                    np.ascontiguousarray(draws[:, :-2]),
+                    weights[:, 0] - weights[:, 1],
+                    offsets[rows],
+                    causes,
+                )
+                survival[rows] += groups.sum(axis=2)
+                incidence[rows] += dead
+        survival[:, grid.edges == 0] = 1.0
+        return survival, incidence
+
+    def _run(
+        self,
+        grid: Grid,
+        starts: Floats,
+        shocks: Floats,
+        weights: Floats,
+        offsets: Floats,
+        causes: bool,
+    ) -> tuple[Floats, Floats]:
+        count, edges = len(offsets), len(grid.edges)
+        survival = np.zeros((count, edges, GROUPS))
+        incidence = np.zeros((count, edges, offsets.shape[2] * causes))
+        background = grid.weights[:, None] * self.setting.makeham
+        lead, noise = grid.lead, grid.draws(shocks.shape[2])[1]
+        weights, offsets = np.ascontiguousarray(weights), np.ascontiguousarray(offsets)
+
+        def run(block: tuple[int, int]) -> None:
+            part = slice(*block)
+            own = slice(None) if len(starts) else part
+            survive(
+                starts[part],
+                shocks[own],
+                weights[own],
+                offsets[part],
+                lead,
+                noise,
+                background,
+                grid.before,
+                survival[part],
+                incidence[part] if causes else incidence[:0],
+            )
+
+        run_threads(run, split_work(np.arange(1, count + 1) * (1 + noise.size // 100)))
+        return survival, incidence
+
+
+def _chunks(items: Integers, size: int) -> list[Any]:
+    return [items[i : i + size] for i in range(0, max(len(items), 1), size)]

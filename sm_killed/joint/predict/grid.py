@@ -1,0 +1,203 @@
+"""The times after a landmark, and the future noise that all subjects share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.special import ndtri
+
+from ...core.tables import Floats, Integers
+from ..likelihood.kernel.future import square_roots
+from ..likelihood.paths import gauss_legendre
+from .conditioning import Setting
+
+GROUPS = 4
+_MAX_NOISE = 2**25  # nodes times draws
+_BLOCKS = np.array([1, 2, 4, 8, 12, 16, 24, 32, 64]) / 64
+
+
+@dataclass
+class Grid:
+    """Times after a landmark: the `edges` reported, and nodes between them."""
+
+    setting: Setting
+    edges: Floats
+    times: Floats
+    weights: Floats
+    before: Integers  # the number of nodes before each edge
+    purpose: str = "survival"  # or "mean" or "quantiles": whose error counts
+    _draws: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
+
+    @classmethod
+    def to_horizons(cls, setting: Setting, horizons: Floats) -> "Grid":
+        """Return a grid that reports at sorted, distinct horizons."""
+        spec, reach = setting.spec, horizons[-1]
+        if spec.layout.discrete:
+            # One node a step, then 128 nodes each time that the horizon doubles.
+            doublings = np.arange(1, max(np.log2(max(reach, 1) / 128), 1))
+            far = 2 ** doublings[:, None] * np.arange(129, 257)
+            cuts: Floats = np.concatenate([np.arange(257.0), far.ravel()])
+            cuts = np.union1d(cuts[cuts < reach], horizons)
+            times, weights = (cuts[:-1] + cuts[1:] + 1) / 2, np.diff(cuts)
+            return cls(
+                setting, horizons, times, weights, np.searchsorted(cuts, horizons)
+            )
+        life = spec.layout.lifetime
+        far = life * 2.0 ** np.arange(max(np.log2(max(reach, life) / life), 0))
+        cuts = np.union1d(np.append(far, 0.0), horizons)
+        jagged = spec.dynamics.rough or spec.baseline.knots or len(spec.causes) > 1
+        jumps = spec.baseline.name == "piecewise" or (
+            spec.dynamics.links and not spec.layout.trends_are_smooth
+        )
+        density = max(setting.nodes, 32) if jagged or jumps else 10
+        if jumps:
+            density *= 8  # they fall anywhere among the nodes
+        share = np.diff(cuts) / np.maximum(cuts[1:], min(reach, life))
+        counts = np.maximum(np.ceil(density * share - 1e-6), 2).astype(np.int64)
+        counts[:1] = np.maximum(counts[:1], 4)
+        piece, times, weights = gauss_legendre(
+            cuts[:-1], cuts[1:], np.minimum(counts, 255), setting.rule.power
+        )
+        before = np.searchsorted(piece, np.searchsorted(cuts, horizons))
+        return cls(setting, horizons, times, weights, before)
+
+    @classmethod
+    def to_reach(cls, setting: Setting, reach: float, growth: float = 0.05) -> "Grid":
+        """Return a grid from 0 to `reach`, fine enough to integrate and invert."""
+        layout = setting.spec.layout
+        unit = 1 / growth if layout.discrete else layout.lifetime / 50
+        count = max(int(np.ceil(np.log1p(reach / unit) / growth - 1e-6)), 16)
+        edges = unit * np.expm1(np.linspace(0, np.log1p(reach / unit), count + 1))
+        edges[-1] = reach
+        grid = cls.to_horizons(
+            setting, np.unique(edges.round()) if layout.discrete else edges
+        )
+        grid.purpose = "mean"
+        return grid
+
+    @cached_property
+    def area(self) -> Floats:
+        """The weights that turn survival at the edges into restricted mean life."""
+        spline = CubicSpline(self.edges, np.eye(len(self.edges)))
+        end = self.edges[-1]
+        weights = spline.integrate(0, end)
+        if self.setting.spec.layout.discrete:  # the sum over steps, by Euler-Maclaurin
+            weights += (spline(0) - spline(end)) / 2 + (
+                spline(end, 1) - spline(0, 1)
+            ) / 12
+        return weights
+
+    @cached_property
+    def lead(self) -> Floats:
+        """What the landmark's state adds to each node's log hazards."""
+        move, _ = self.setting.spec.moves(self.setting.coefficients, self._moments)
+        return np.ascontiguousarray(self._loading @ move)
+
+    def draws(self, count: int) -> tuple[Floats, Floats]:
+        """Return normals for the landmark's state, and the noise at the nodes."""
+        if count not in self._draws:
+            move, root, directions = self._noise
+            m, leading = self.setting.spec.states, directions.shape[1]
+            normals = _quasi_normals(m + leading, count)
+            noise = np.zeros((len(self.times), len(self._loading), count))
+            if leading:
+                shocks = _shocks(directions, normals, m)
+                state = np.zeros((m, count))
+                for node, shock in enumerate(shocks.reshape(len(move), -1, count)):
+                    state = move[node] @ state + root[node] @ shock
+                    noise[node] = self._loading @ state
+            self._draws[count] = normals[None, :m].copy(), noise
+        return self._draws[count]
+
+    def error(self, groups: Floats) -> Floats:
+        """Return each curve's error, from its sums over the groups of draws.
+
+        It is the largest standard error of a probability. Quantiles can bear six
+        times as much, and for a mean half its relative standard error counts too.
+        """
+        error = groups.std(axis=2, ddof=1).max(axis=1) * np.sqrt(GROUPS)
+        if self.purpose == "survival":
+            return error
+        if self.purpose == "quantiles":
+            return error / 6
+        areas = np.einsum("leg,e->lg", groups, self.area)
+        return np.maximum(error / 6, areas.std(axis=1, ddof=1) / areas.sum(axis=1))
+
+    @property
+    def most_draws(self) -> int:
+        """The draws that fit in memory."""
+        cells = max(len(self.times), 1) * max(
+            len(self._loading), self._noise[1].shape[2]
+        )
+        return int(np.clip(2 ** int(np.log2(_MAX_NOISE / cells)), 256, 2**16))
+
+    @property
+    def _moments(self) -> Floats:
+        return np.floor(self.times) if self.setting.spec.layout.discrete else self.times
+
+    @cached_property
+    def _loading(self) -> Floats:
+        return self.setting.coefficients.loading[len(self.setting.spec.trends) :]
+
+    @cached_property
+    def _noise(self) -> tuple[Floats, Floats, Floats]:
+        """Return transitions, noise roots, and the shocks' directions that matter."""
+        setting = self.setting
+        gaps = np.diff(self._moments, prepend=0.0)
+        move, cov = setting.spec.moves(setting.coefficients, gaps)
+        root = square_roots(np.ascontiguousarray(cov))
+        root = root[:, :, np.any(root, axis=(0, 1))]
+        if not root.size:
+            return move, root, np.empty((0, 0))
+        # Averages of the log hazard over growing stretches of time.
+        span = min(self.edges[-1], 2 * setting.spec.layout.lifetime)
+        averages = self.weights[:, None] * (self.times[:, None] <= span * _BLOCKS)
+        averages /= np.maximum(averages.sum(axis=0), 1e-300)
+        targets = np.einsum("nb,cm->nmcb", averages, self._loading)
+        targets = targets.reshape(len(move), move.shape[1], -1)
+        effects = np.empty((len(move), root.shape[2], targets.shape[2]))
+        carried = 0.0 * targets[0]
+        for node in reversed(range(len(move))):
+            carried = carried + targets[node]
+            effects[node] = root[node].T @ carried
+            carried = move[node].T @ carried
+        directions, sizes, _ = np.linalg.svd(
+            effects.reshape(-1, targets.shape[2]), full_matrices=False
+        )
+        directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
+        return move, root, directions[:, sizes > 1e-8 * sizes[0]][:, :8]
+
+
+def _shocks(directions: Floats, normals: Floats, states: int) -> Floats:
+    """Return random shocks whose leading directions are the quasi-random normals.
+
+    The rest is made uncorrelated with all the normals, within each group.
+    """
+    rng, groups = np.random.default_rng(0), []
+    for half in np.split(normals, 2 * GROUPS, axis=1)[::2]:
+        dimension, size = half.shape
+        rest = rng.standard_normal((len(directions), size))
+        if size >= 2 * dimension:
+            rest -= rest @ half.T @ half / size
+            rest *= np.sqrt(size / (size - dimension))
+        rest += directions @ (half[states:] - directions.T @ rest)
+        groups += [rest, -rest]
+    return np.hstack(groups)
+
+
+@lru_cache(maxsize=32)
+def _quasi_normals(dimension: int, count: int) -> Floats:
+    """Return independent groups of antithetic Sobol normals, of exact covariance."""
+    from scipy.stats import qmc
+
+    groups = []
+    for group in range(GROUPS):
+        sobol = qmc.Sobol(dimension, seed=group)
+        half = ndtri(sobol.random(count // GROUPS // 2) + 2.0**-31).T
+        cov = half @ half.T / half.shape[1]
+        if half.shape[1] < 2 * dimension:
+            cov = np.diag(np.diag(cov))
+        half = np.linalg.solve(np.linalg.cholesky(cov), half)
+        groups += [half, -half]
+    return np.hstack(groups)

@@ -1,0 +1,151 @@
+"""The population's survival, hazard and remaining life, modeled and observed."""
+
+import numpy as np
+import pandas as pd
+
+from ...core.tables import Floats, Integers
+from ..data.outcomes import Outcomes
+from ..likelihood.paths import build_paths
+from .conditioning import Setting
+from .forecast import TOLERANCE, Forecast
+from .lifespan import far_future, summarize_life
+
+_PATTERNS = 32
+
+
+def describe(
+    setting: Setting, times: Floats, restrict: float | None, life: bool = True
+) -> pd.DataFrame:
+    """Return the model's curves and the cohort's, at sorted times.
+
+    Without `life`, the model's remaining life, which is the slow part, is left out.
+    """
+    spec, panel = setting.spec, setting.panel
+    discrete = spec.layout.discrete
+    chosen, shares = _patterns(setting)
+    who, at = np.repeat(chosen, len(times)), np.tile(times, len(chosen))
+    first = np.full(len(at), spec.layout.follow_up[0])
+    entered = _log_survival(setting, who, first, len(chosen))
+    logs = _log_survival(setting, who, at, len(chosen)) - entered
+    survival = np.exp(logs)
+    if discrete:  # minus the log of the chance of surviving the step
+        step = np.maximum(at, 1)
+        after = (
+            logs + entered
+            if at.all()
+            else _log_survival(setting, who, step, len(chosen))
+        )
+        rates = _log_survival(setting, who, step - 1, len(chosen)) - after
+        hazard = np.log(_average(np.exp(rates), shares, survival))
+    else:
+        moments = setting.filtered(who, at, at, panel.obs_start[who]).hazards
+        rates = np.exp(moments.log_exp.clip(max=700)) + setting.makeham
+        hazard = _average(rates.sum(axis=1), shares, survival)
+    model = {"survival": _average(survival, shares, np.ones(len(at))), "hazard": hazard}
+    if life:
+        tolerance = TOLERANCE * min(len(chosen) ** 0.5, 6)
+        forecast = Forecast(setting, who, at, False, tolerance)
+        means, _ = summarize_life([forecast], np.empty(0), restrict)
+        model["remaining_life"] = _average(means, shares, survival)
+    return pd.DataFrame(model | _empirical(panel.known, times, discrete, restrict))
+
+
+def plateau(setting: Setting) -> float:
+    """Return the limit of the population's hazard."""
+    if len(setting.spec.causes) > 1:
+        raise ValueError("The mortality plateau is defined for one cause of death.")
+    who, _ = _patterns(setting)
+    times, drift, var = far_future(Forecast(setting, who, np.zeros(len(who)), False))
+    rise = np.diff(drift[..., 0], axis=1) / np.diff(times)
+    spread = np.diff(var[..., 0], axis=1) / np.diff(times)
+    linear = np.isclose(spread[:, 0], spread[:, 1], rtol=0.05, atol=0) & (
+        spread[:, 1] > 0
+    )
+    steady = var[:, 2, 0] <= 1.01 * var[:, 1, 0]
+    if np.any(steady & (np.abs(drift[:, 2] - drift[:, 1])[:, 0] < 1e-9)):
+        raise ValueError(
+            "The baseline is level at great ages, so Lemma 5 does not apply. Read the "
+            "plateau from population() at a late time."
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        limits = np.where(linear, rise[:, 1] ** 2 / (2 * spread[:, 1]), 0.0)
+    limits = np.where(rise[:, 1] > 0, np.where(steady, np.inf, limits), 0.0)
+    return float(limits.min() + setting.makeham.sum())
+
+
+def kaplan_meier(known: Outcomes) -> tuple[Floats, Floats]:
+    """Return event times and the survival after each. Intervals are midpoints."""
+    ends = (known.lower + known.duration) / 2
+    times, deaths = np.unique(ends[known.cause >= 0], return_counts=True)
+    at_risk = np.searchsorted(np.sort(known.entry), times) - np.searchsorted(
+        np.sort(ends), times
+    )
+    return times, np.cumprod(1 - deaths / np.maximum(at_risk, deaths))
+
+
+def _patterns(setting: Setting) -> tuple[Integers, Floats]:
+    """Return subjects that stand for the cohort's covariates, and their shares."""
+    everyone = np.arange(len(setting.panel))
+    middle = np.full(len(everyone), np.ceil(setting.spec.layout.lifetime))
+    risk = setting.log_hazard(everyone, middle).sum(axis=1).round(10)
+    _, first, counts = np.unique(risk, return_index=True, return_counts=True)
+    if len(first) <= _PATTERNS:
+        return first, counts / len(everyone)
+    # The subject nearest the mean risk of each of some equal strata.
+    strata = np.array_split(np.argsort(risk, kind="stable"), _PATTERNS)
+    chosen = [s[np.abs(risk[s] - risk[s].mean()).argmin()] for s in strata]
+    return np.array(chosen), np.array([len(s) for s in strata]) / len(everyone)
+
+
+def _log_survival(setting: Setting, who: Integers, at: Floats, patterns: int) -> Floats:
+    rule = setting.rule._replace(nodes=max(setting.nodes, 32))
+    seen = setting.panel.obs_start[who]
+    paths = build_paths(setting.spec, setting.panel, rule, who, at, obs_stop=seen)
+    paths.table["seed"] = who
+    pairs = 2 ** int(np.log2(max(4096 // patterns, 64)))
+    out = paths.integrate(setting.coefficients, pairs=pairs, least_misfit=0.01)
+    return np.minimum(out.values[:, 2], 0) - setting.makeham.sum() * at
+
+
+def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:
+    """Average over the patterns, among those still alive."""
+    weights = shares[:, None] * np.maximum(survival, 1e-300).reshape(len(shares), -1)
+    return (weights * values.reshape(weights.shape)).sum(axis=0) / weights.sum(axis=0)
+
+
+def _empirical(
+    known: Outcomes, times: Floats, discrete: bool, restrict: float | None
+) -> dict[str, Floats]:
+    events, after = kaplan_meier(known)
+    knots, steps = np.append(0.0, events), np.append(1.0, after)
+    last = np.inf if steps[-1] == 0 else known.duration.max()
+    areas = np.append(0.0, np.cumsum(steps[:-1] * np.diff(knots)))
+
+    def survival(t: Floats) -> Floats:
+        return np.where(
+            t <= last, steps[np.searchsorted(knots, t, "right") - 1], np.nan
+        )
+
+    def area(t: Floats) -> Floats:
+        i = np.searchsorted(knots, t, "right") - 1
+        return np.where(t <= last, areas[i] + steps[i] * (t - knots[i]), np.nan)
+
+    first, end = known.entry.min(), known.duration.max()
+    half = max((end - first) / 20, 0.5 * discrete)
+    low, high = (
+        np.maximum(times - half - 0.5 * discrete, first),
+        np.minimum(times + half, end),
+    )
+    if discrete:
+        low, high = np.floor(low), np.floor(high)
+    stop = (
+        times + restrict if restrict else np.full(len(times), np.nextafter(end, np.inf))
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        hazard = (survival(low) - survival(high)) / (area(high) - area(low))
+        hazard = -np.log1p(-hazard) if discrete else hazard
+        return {
+            "empirical_survival": survival(times),
+            "empirical_hazard": np.where(times <= end, hazard, np.nan),
+            "empirical_remaining_life": (area(stop) - area(times)) / survival(times),
+        }
