@@ -1,20 +1,18 @@
 """Frailty mixtures for lifetimes, after Koenker and Gu.
 
-A table becomes `lifetimes`, and those become the `rows` of a likelihood in `exposure`.
-`npmle` maximizes it over all mixtures, with `solver` (CVXPY) and then `newton`;
-`finite` over a few atoms, and `gamma_likelihood` over gamma laws. `uncertainty` and
-`covariance` give the errors, and `curves` and `paths` the predictions. `mixture` and
-`gamma` hold the public models.
+`mixture` and `gamma` hold the public models, on the base class in `model`. A table
+goes through the folders in this order: `data`, `likelihood`, `fit`, and then `predict`
+and `inference`, which `results` presents.
 """
 
-from .bootstrap import Bootstrap
-from .estimates import HypothesisTest
+from .data.life_tables import EarlyHazard, early_hazard, life_table
 from .gamma import GammaFrailty, GammaFrailtyResults
-from .life_tables import EarlyHazard, early_hazard, life_table
+from .inference.bootstrap import Bootstrap
+from .inference.profile import Profile
+from .inference.spacings import SpacingsTest
 from .mixture import FrailtyMixture
-from .mixture_results import FrailtyMixtureResults
-from .profile import Profile
-from .spacings import SpacingsTest
+from .results.estimates import HypothesisTest
+from .results.mixture import FrailtyMixtureResults
 
 __all__ = [
     "Bootstrap",

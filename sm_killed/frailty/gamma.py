@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ..core.tables import Floats
-from . import gamma_likelihood, uncertainty
-from .distributions import Estimate, Gamma
-from .errors import read_errors
-from .exposure import Exposure
+from .fit import gamma as gamma_likelihood
+from .inference import uncertainty
+from .inference.errors import read_errors
+from .inference.profile import Estimator
+from .likelihood.distributions import Estimate, Gamma
+from .likelihood.exposure import Exposure
+from .likelihood.rows import Rows
 from .model import FrailtyModel
-from .profile import Estimator
-from .results import FrailtyResults
-from .rows import Rows
+from .results.base import FrailtyResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

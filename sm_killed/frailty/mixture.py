@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 from ..core import tables
 from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
-from . import finite, gamma_likelihood, npmle, uncertainty
-from .distributions import Atoms, Estimate
-from .errors import read_errors
-from .lifetimes import CENSORED
-from .likelihood import evaluate
-from .mixture_results import FrailtyMixtureResults
+from .data.lifetimes import CENSORED
+from .fit import finite, npmle
+from .fit import gamma as gamma_likelihood
+from .inference import uncertainty
+from .inference.errors import read_errors
+from .likelihood.distributions import Atoms, Estimate
+from .likelihood.mixture import evaluate
 from .model import FrailtyModel
+from .results.mixture import FrailtyMixtureResults
 
 MAX_GRID_CELLS = 5_000_000
 

@@ -17,10 +17,10 @@ from ..core.formulas import Design
 from ..core.inference.clusters import Leverage
 from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
-from . import lifetimes, risk_sets
-from .exposure import Exposure
-from .gamma_likelihood import first_shape
-from .life_tables import EarlyHazard
+from .data import lifetimes, risk_sets
+from .data.life_tables import EarlyHazard
+from .fit.gamma import first_shape
+from .likelihood.exposure import Exposure
 
 _ROLES = ("event", "entry", "subject", "freq_weights", "weights")
 

@@ -1,0 +1,1 @@
+"""From tables to validated lifetimes, their risk sets and their life tables."""

@@ -1,0 +1,1 @@
+"""The maximum likelihood estimates: gamma, nonparametric, and with a few atoms."""

@@ -1,0 +1,1 @@
+"""Standard errors, profiles, the bootstrap, bounds and the test of fit."""

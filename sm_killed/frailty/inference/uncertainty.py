@@ -1,0 +1,252 @@
+"""The curvature of each kind of fit, and each subject's influence on its estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ...core.inference.clusters import design_effect
+from ...core.inference.covariance import invert_information
+from ...core.parallel import serial_blas
+from ...core.tables import Booleans, Floats
+from ..fit import gamma as gamma_likelihood
+from ..fit import npmle
+from ..fit.newton import tangent
+from ..likelihood.distributions import Atoms, Estimate, Gamma
+from ..likelihood.exposure import Exposure
+from ..likelihood.mixture import evaluate
+from .covariance import Anchor, Clusters, Uncertainty
+
+# A coefficient whose standard error spans this many log hazards is not identified.
+_HOPELESS = 200.0
+
+# A frailty's law can change along nearly flat ridges, which are short. A subject's
+# influence follows them as if each log frailty, each log mass and log(1 + variance)
+# moved by no more than about this.
+_RIDGE_LENGTH = 1.0
+
+
+@serial_blas()
+def of_gamma(
+    exposure: Exposure, found: Estimate, free: Booleans, *, damped: bool
+) -> Uncertainty:
+    """Return the uncertainty of the free parameters, the log level and the variance.
+
+    A variance that is held, or on its boundary of 0, is left out. With `damped`, the
+    influence owes less to a flat ridge in the variance.
+    """
+    law = found.law
+    assert isinstance(law, Gamma)
+    rows = exposure.rows(found.params, free, from_entry=False)
+    information = -gamma_likelihood.evaluate(rows, law).hessian
+    axes = np.eye(len(information))
+    moves = axes[:, : -1 if law.is_held or not law.variance else None]
+    inverse, unidentified = invert_information(moves.T @ information @ moves)
+    unidentified[: free[:-1].sum()] |= _is_hopeless(exposure, found, free, inverse)
+    information[-1, -1] += damped / (_RIDGE_LENGTH * (1 + law.variance)) ** 2
+    bread = invert_information(moves.T @ information @ moves)[0]
+    directions = np.column_stack([moves @ bread, axes[-2]])
+    scores = exposure.by_subject(
+        gamma_likelihood.evaluate(rows, law, directions).projected
+    )
+    return Uncertainty(
+        inverse, scores[:, :-1], scores[:, -1], unidentified, len(inverse)
+    )
+
+
+@serial_blas()
+def of_finite_mixture(
+    exposure: Exposure, found: Estimate, free: Booleans, *, is_overfit: bool = False
+) -> Uncertainty:
+    """Return the uncertainty of the free parameters, with the number of atoms held.
+
+    A mixture `is_overfit` if BIC prefers fewer atoms.
+    """
+    if not free.any():
+        return _certain(exposure)
+    profile = _Profile(exposure, found, free)
+    inverse, unidentified = invert_information(profile.information(profile.moves))
+    unidentified[: free[:-1].sum()] |= _is_hopeless(exposure, found, free, inverse)
+    if is_overfit:
+        cold = np.append(0 * found.params[:-1], gamma_likelihood.first_shape(exposure))
+        pilot = gamma_likelihood.pilot(
+            exposure, np.where(free, cold, found.params), free
+        )
+        smooth = of_gamma(exposure, pilot, free, damped=True)
+        if _can_anchor(pilot, smooth, unidentified):
+            departure = (found.params - pilot.params)[free]
+            return _anchored(smooth, departure, inverse, inverse, unidentified)
+    influence, residual = profile.influence(profile.moves @ inverse)
+    size = len(inverse) + found.law.size
+    return Uncertainty(inverse, influence, residual, unidentified, size)
+
+
+@serial_blas()
+def of_free_mixture(
+    exposure: Exposure,
+    found: Estimate,
+    free: Booleans,
+    pilot: Estimate | None,
+    clusters: Clusters | None,
+) -> Uncertainty:
+    """Return the uncertainty of the free coefficients, and of a free shape.
+
+    A free shape is that of the `pilot`, the gamma fit. It carries the coefficients
+    with it along the profile's ridge.
+    """
+    if pilot is None:
+        return _certain(exposure)
+    count, size = int(free[:-1].sum()), int(free.sum())
+    smooth = of_gamma(exposure, pilot, free, damped=True)
+    # Clustered subjects say as much about the mixture as fewer independent ones.
+    effect = 1.0
+    if clusters is not None:
+        influence = smooth.influence[clusters.position]
+        effect = design_effect(influence, clusters.codes, clusters.weight)
+    profile = _Profile(exposure, found, free, effect / _RIDGE_LENGTH**2)
+    whole, damped = profile.information(profile.moves), profile.damped_moves[:, :count]
+    local, unidentified = invert_information(whole[:count, :count])
+    information = profile.information(damped)
+    curvature, bread = local, invert_information(information)[0]
+    if count and found.origin and found.converged:
+        wide = _wide_information(exposure, found, free)
+        if not (unsure := invert_information(wide)[1]).any():
+            ratios, axes = eigh(information, wide)
+            curvature, unidentified = axes @ axes.T, unsure
+            bread = (axes / np.sqrt(np.abs(ratios))) @ axes.T
+    unidentified |= _is_hopeless(exposure, found, free, curvature)
+    if free[-1]:
+        ridge = np.append(-local @ whole[:count, -1], 1)
+        by_shape = smooth.curvature[count, count] * np.outer(ridge, ridge)
+        curvature, local = (
+            np.pad(own, (0, 1)) + by_shape for own in (curvature, local)
+        )
+        unidentified = np.append(unidentified, smooth.unidentified[count])
+
+    # The mixture fits better only if it gains more than BIC charges for its atoms.
+    price = effect * found.law.size * np.log(exposure.lifetimes.events / effect) / 2
+    if found.llf - pilot.llf < price and _can_anchor(pilot, smooth, unidentified):
+        departure = (found.params - pilot.params)[free]
+        return _anchored(smooth, departure, curvature, local, unidentified)
+    influence, residual = profile.influence(
+        np.pad(damped @ bread, [(0, 0), (0, size - count)])
+    )
+    if free[-1]:
+        influence += np.outer(smooth.influence[:, count], ridge)
+    return Uncertainty(curvature, influence, residual, unidentified, smooth.size)
+
+
+def _can_anchor(pilot: Estimate, smooth: Uncertainty, unidentified: Booleans) -> bool:
+    """Tell whether the gamma fit identifies all that the mixture does."""
+    lacking = smooth.unidentified[: len(unidentified)] & ~unidentified
+    return pilot.converged and not lacking.any()
+
+
+def _anchored(
+    smooth: Uncertainty,
+    departure: Floats,
+    curvature: Floats,
+    local: Floats,
+    unidentified: Booleans,
+) -> Uncertainty:
+    """Return a mixture's uncertainty, with the influence of the gamma fit.
+
+    Atoms that the data do not call for follow noise, and their curvature overstates
+    what they know. The estimates then vary as the gamma fit's do, and by their
+    difference from those besides (Hausman, 1978).
+    """
+    size = len(departure)
+    return replace(
+        smooth,
+        curvature=curvature,
+        influence=smooth.influence[:, :size],
+        unidentified=unidentified,
+        anchor=Anchor(smooth.curvature[:size, :size], departure, local),
+    )
+
+
+def _certain(exposure: Exposure) -> Uncertainty:
+    count, none = len(exposure.lifetimes), np.empty(0, dtype=bool)
+    return Uncertainty(np.empty((0, 0)), np.empty((count, 0)), np.zeros(count), none, 0)
+
+
+class _Profile:
+    """The likelihood near a fit, as the mixture follows the free parameters.
+
+    Attributes
+    ----------
+    moves : ndarray, (coordinates, free)
+        The directions along which the mixture stays at its maximum.
+    damped_moves : ndarray, (coordinates, free)
+        The same, less what they owe to flat ridges among the atoms.
+    """
+
+    def __init__(
+        self, exposure: Exposure, found: Estimate, free: Booleans, damping: float = 0.0
+    ) -> None:
+        assert isinstance(found.law, Atoms)
+        self._exposure, self._found, self._free = exposure, found, free
+        point = evaluate(exposure.rows(found.params, free), found.law)
+        basis, self._hessian = tangent(point), point.hessian
+        direct = np.eye(len(basis))[:, 2 * len(found.law) :]
+        inner, pull = (basis.T @ self._hessian @ moves for moves in (basis, direct))
+        self.moves, self.damped_moves = (
+            direct - basis @ np.linalg.pinv(matrix, 1e-12, hermitian=True) @ pull
+            for matrix in (inner, inner - damping * basis.T @ basis)
+        )
+
+    def information(self, moves: Floats) -> Floats:
+        """Return minus the Hessian along some moves."""
+        return -moves.T @ self._hessian @ moves
+
+    def influence(self, directions: Floats) -> tuple[Floats, Floats]:
+        """Return each subject's scores along some directions, and in the level."""
+        atoms = self._found.law
+        assert isinstance(atoms, Atoms)
+        level = np.zeros(len(directions))
+        level[len(atoms) : 2 * len(atoms)] = np.isfinite(atoms.log_frailty)
+        rows = self._exposure.rows(self._found.params, self._free)
+        scores = evaluate(rows, atoms, np.column_stack([directions, level])).projected
+        scores = self._exposure.by_subject(scores)
+        return scores[:, :-1], scores[:, -1]
+
+
+def _wide_information(exposure: Exposure, found: Estimate, free: Booleans) -> Floats:
+    """Return the profile's curvature over about two standard errors each way.
+
+    With delayed entry, a very frail atom can serve the few subjects who enter
+    first. That puts narrow spikes on the profile, and its local curvature misleads.
+    """
+    assert isinstance(found.law, Atoms)
+    lives, free = exposure.lifetimes, np.append(free[:-1], False)
+    centered = (lives.covariates[lives.last] - exposure.center)[:, free[:-1]]
+    spread = (centered.T * lives.weight) @ centered * lives.events / lives.weight.sum()
+    spread += np.diag(exposure.scale[free[:-1]] ** 2)
+    steps = (
+        2
+        * np.linalg.inv(np.linalg.cholesky(spread))
+        / exposure.multiplier(found.params)
+    )
+
+    def gradient(step: Floats) -> Floats:
+        params = found.params.copy()
+        params[free] += step
+        if not exposure.can_reach(params):
+            return np.full(len(step), np.nan)
+        fixed = np.zeros_like(free)
+        atoms = npmle.at_shape(exposure, params, fixed, start).law
+        assert isinstance(atoms, Atoms)
+        return evaluate(exposure.rows(params, free), atoms).gradient[2 * len(atoms) :]
+
+    start = found.law
+    falls = np.array([gradient(-step) - gradient(step) for step in steps]) / 2
+    information = np.linalg.solve(steps, falls)
+    return (information + information.T) / 2
+
+
+def _is_hopeless(
+    exposure: Exposure, found: Estimate, free: Booleans, inverse: Floats
+) -> Booleans:
+    """Mark coefficients that run off to infinity, as for a group with no deaths."""
+    reach = exposure.extent[free[:-1]] * exposure.multiplier(found.params)
+    return np.sqrt(np.abs(inverse.diagonal()[: len(reach)])) * reach > _HOPELESS

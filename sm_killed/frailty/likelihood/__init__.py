@@ -1,0 +1,1 @@
+"""From lifetimes and parameters to a log-likelihood, under each law of frailty."""

@@ -1,0 +1,1 @@
+"""Survival, hazard, remaining life and simulated cohorts, at an estimate."""

@@ -1,0 +1,1 @@
+"""The results classes, which users get from `fit` and save."""
