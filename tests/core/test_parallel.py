@@ -105,7 +105,7 @@ def test_progress_shows_on_request_and_is_silent_off_a_terminal(capsys):
 
 LONG_JOB = """
 import os, signal, time
-from sm_killed import parallel
+from sm_killed.core import parallel
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def work(item):
     if item == 3:
