@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import pandas as pd
 import pytest
 
 from sm_killed.core.parallel import serial_blas
@@ -10,6 +11,10 @@ matplotlib.use("Agg")
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SM_KILLED_DATA", ROOT.parent / "shared" / "data"))
+
+
+def pytest_report_header():
+    return f"pandas: {pd.__version__}"
 
 
 @pytest.fixture(scope="session")
