@@ -9,8 +9,13 @@ what it prints, and a figure that it saves goes to docs/figures.
 import contextlib
 import io
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
+
+import matplotlib
+import pandas as pd
 
 DOCS = Path(__file__).resolve().parent
 PAGES = [
@@ -22,36 +27,46 @@ PAGES = [
     ]
     if "```python" in page.read_text(encoding="utf-8")
 ]
-BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```\n)?", re.DOTALL)
+BLOCK = re.compile(
+    r"```python\n(?P<code>.*?)```\n(?:\n```text\n(?P<output>.*?)```\n)?", re.DOTALL
+)
+# Left alone, pandas would fit each table to the width of the terminal.
+DISPLAY = ("display.width", 88, "display.max_columns", None)
+
+
+def outputs(text):
+    """Return the printed output that a page's text shows, block by block."""
+    blocks = BLOCK.finditer(text)
+    return [block["output"] for block in blocks if block["output"] is not None]
 
 
 def run(page, folder):
-    """Run a page's code in a folder; return the page with its output refreshed."""
+    """Run a page's code in a folder; return its text with the output refreshed."""
     namespace = {"__name__": "__main__"}
 
-    def execute(match):
+    def execute(block):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(compile(match[1], str(page), "exec"), namespace)
-        if match[2] is None:
-            return match[0]
+            exec(compile(block["code"], str(page), "exec"), namespace)
+        if block["output"] is None:
+            return block[0]
         lines = "".join(
             f"{line.rstrip()}\n" for line in printed.getvalue().splitlines()
         )
-        return f"```python\n{match[1]}```\n\n```text\n{lines}```\n"
+        return f"```python\n{block['code']}```\n\n```text\n{lines}```\n"
 
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), pd.option_context(*DISPLAY):
         return BLOCK.sub(execute, page.read_text(encoding="utf-8"))
 
 
+def refresh(page):
+    """Rewrite a page's printed output, and its figures."""
+    with tempfile.TemporaryDirectory() as folder:
+        page.write_text(run(page, folder), encoding="utf-8")
+        for figure in Path(folder).glob("*.png"):
+            shutil.copy(figure, DOCS / "figures")
+
+
 if __name__ == "__main__":
-    import shutil
-    import tempfile
-
-    import matplotlib
-
     matplotlib.use("Agg")
-    for page in [Path(name) for name in sys.argv[1:]] or PAGES:
-        with tempfile.TemporaryDirectory() as folder:
-            page.write_text(run(page.resolve(), folder), encoding="utf-8")
-            for figure in Path(folder).glob("*.png"):
-                shutil.copy(figure, DOCS / "figures")
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
+        refresh(page)
