@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from ..core import tables
 from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
+from ..mixing import Atoms
 from .data.lifetimes import CENSORED
 from .fit import finite, npmle
 from .fit import gamma as gamma_likelihood
 from .inference import uncertainty
 from .inference.errors import read_errors
-from .likelihood.distributions import Atoms, Estimate
-from .likelihood.mixture import evaluate
+from .likelihood.distributions import Estimate
 from .model import FrailtyModel
 from .results.mixture import FrailtyMixtureResults
 
@@ -216,11 +216,9 @@ class FrailtyMixture(FrailtyModel):
 
     def score(self, params: ArrayLike = ()) -> pd.Series:
         """Return the gradient of `loglike`: the partial one at the best mixture."""
-        found = self._profile_at(params)
-        assert isinstance(found.law, Atoms)
         free = self._start(None, None)[1]
-        gradient = evaluate(self._exposure.rows(found.params, free), found.law).gradient
-        return pd.Series(gradient[2 * len(found.law) :], self._param_names)
+        gradient = npmle.score(self._exposure, self._profile_at(params), free)
+        return pd.Series(gradient, self._param_names)
 
     def _fit_free_mixture(
         self, params: Floats, free: Booleans, start_params: Any
@@ -252,7 +250,7 @@ class FrailtyMixture(FrailtyModel):
             raise ValueError(f"Give one value for each of {self._param_names}.")
         if self.shape is not None:
             values = np.append(values, self.shape)
-        return npmle.at_shape(self._exposure, values, np.zeros(len(values), dtype=bool))
+        return npmle.at_params(self._exposure, values)
 
     @property
     def _param_names(self) -> list[str]:

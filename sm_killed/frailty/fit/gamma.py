@@ -11,11 +11,11 @@ import numpy as np
 
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats
+from ...mixing.quadratic import FIRST_DAMPING, Quadratic, relaxed, rounding
 from ..data.lifetimes import CENSORED, EXACT, INTERVAL
 from ..likelihood.distributions import Estimate, Gamma
 from ..likelihood.exposure import Exposure
 from ..likelihood.rows import Rows, sum_blocks
-from .newton import Quadratic, rounding
 
 # Where the variance has no maximum, a pilot holds it here: the log-logistic model.
 _HELD_VARIANCE = 1.0
@@ -86,17 +86,17 @@ def _from_cold(
 @serial_blas()
 def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Estimate:
     here = evaluate(exposure.rows(params, free, from_entry=False), law)
-    damping, gain, subjects = 1e-4, np.inf, exposure.lifetimes.weight.sum()
+    damping, gain, subjects = FIRST_DAMPING, np.inf, exposure.lifetimes.weight.sum()
     for _ in range(200):
         units = np.append(exposure.units(params)[free], [1, 1 + law.variance])
         basis = np.diag(units / exposure.lifetimes.events**0.5)
         if law.is_held or (law.variance == 0 and here.gradient[-1] <= 0):
             basis = basis[:, :-1]
         local = Quadratic(here.gradient, here.hessian, basis)
-        if (gain := local.gain) < 1e-10:
+        if (gain := local.decrement) < 1e-10:
             break
         for _ in range(20):
-            move = local.move(damping)
+            move = local.step(damping)
             move /= max(1, np.abs(move / units).max() / 2)
             moved = params.copy()
             moved[free] += move[:-2]
@@ -110,7 +110,7 @@ def _climb(exposure: Exposure, params: Floats, free: Booleans, law: Gamma) -> Es
         else:
             break
         here, params, law = trial, moved, other
-        damping = max(damping / 10, 1e-13)
+        damping = relaxed(damping)
     return Estimate(params, law, here.llf, bool(gain < 1e-6))
 
 

@@ -1,35 +1,29 @@
-"""The nonparametric maximum likelihood estimate, from a cold or a warm start."""
+"""The Kiefer-Wolfowitz estimate of the frailty's law, by `mixing`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...core.parallel import serial_blas
+from ... import mixing
 from ...core.tables import Booleans, Floats
 from ...exceptions import DataError
+from ...mixing.grid import ImpossibleGrid, SolverFailure
+from ...mixing.likelihood import Point
+from ...mixing.programs import Constraints
 from ..data.lifetimes import CENSORED, EXACT, INTERVAL
-from ..likelihood.distributions import Atoms, Estimate
+from ..likelihood.distributions import Discrete, Estimate
 from ..likelihood.exposure import Exposure
-from ..likelihood.mixture import Directional, evaluate, log_kernel
+from ..likelihood.mixture import LifetimeFamily, LifetimeKernel
 from ..likelihood.rows import Rows
 from . import gamma as gamma_likelihood
-from . import solver
-from .newton import Climb
-
-# Above this many rows, the atoms are first found on finely binned ones.
-_MANY_ROWS = 3_000
-_FINE_BIN = 0.05
-
-GRID_TOLERANCE = 0.01
 
 
 def estimate(
     exposure: Exposure,
     params: Floats,
     free: Booleans,
-    start: Atoms | None = None,
+    start: mixing.Atoms | None = None,
     *,
     objective: str = "likelihood",
 ) -> Estimate:
@@ -51,7 +45,7 @@ def at_shape(
     exposure: Exposure,
     params: Floats,
     free: Booleans,
-    start: Atoms | None = None,
+    start: mixing.Atoms | None = None,
     max_atoms: int | None = None,
 ) -> Estimate:
     """Maximize the likelihood over the mixture and the `free` parameters.
@@ -59,79 +53,63 @@ def at_shape(
     The shape may be among them only with `max_atoms`. The maximum is then a local one.
     """
     exposure.check(params)
-    return _maximize(exposure.rows, exposure, params, free, start, max_atoms)
+    family = LifetimeFamily(exposure, params, free)
+    found = mixing.maximize(family, params[free], start=start, max_atoms=max_atoms)
+    return as_estimate(exposure, family.whole(found.params), found)
+
+
+def at_params(
+    exposure: Exposure, params: Floats, start: mixing.Atoms | None = None
+) -> Estimate:
+    """Maximize the likelihood over the mixture alone."""
+    return at_shape(exposure, params, np.zeros(len(params), dtype=bool), start)
+
+
+def score(exposure: Exposure, found: Estimate, free: Booleans) -> Floats:
+    """Return the profile's gradient: the partial one, at the best mixture."""
+    point = Point(LifetimeKernel(exposure.rows(found.params, free)), found.atoms)
+    return point.gradient[point.params]
 
 
 def by_spacings(exposure: Exposure, found: Estimate, max_atoms: int | None) -> Estimate:
     """Replace an estimate's mixture with the one of greatest product of spacings."""
-    assert isinstance(found.law, Atoms)
-    rows, fixed = exposure.rows(found.params), np.zeros(len(found.params), dtype=bool)
-    spaced = spacing_rows(rows)
-    best = _maximize(
-        lambda *_: spaced, exposure, found.params, fixed, found.law, max_atoms
+    rows = exposure.rows(found.params)
+    kernel = LifetimeKernel(spacing_rows(rows))
+    best = mixing.maximize(kernel, start=found.atoms, max_atoms=max_atoms)
+    return replace(
+        found,
+        law=Discrete.on(best.atoms),
+        llf=LifetimeKernel(rows).llf(best.atoms),
+        converged=found.converged and best.converged,
+        gap=best.gap,
     )
-    assert isinstance(best.law, Atoms)
-    converged = found.converged and best.converged
-    return replace(best, llf=evaluate(rows, best.law).llf, converged=converged)
 
 
-def refine(rows: Rows, atoms: Atoms, exposure: Exposure, params: Floats) -> Atoms:
-    """Return the best mixture for rows that have no free parameters."""
-    point, fixed = evaluate(rows, atoms), np.zeros(len(params), dtype=bool)
-    if not np.isfinite(point.llf):
-        return atoms
-    return Climb(point, exposure, params, fixed).finish().point.atoms
-
-
-@serial_blas()
-def _maximize(
-    rows_at: Callable[[Floats, Booleans], Rows],
+def on_grid(
     exposure: Exposure,
     params: Floats,
-    free: Booleans,
-    start: Atoms | None,
-    max_atoms: int | None,
+    grid: Floats,
+    solver: str,
+    constraints: Constraints,
 ) -> Estimate:
-    """Climb from the start, and from a cold one if there is none or that fails."""
+    """Solve the plain program on a grid, and bound what the grid still has to gain."""
+    kernel = LifetimeKernel(exposure.rows(params))
+    try:
+        found = mixing.maximize_on_grid(kernel, grid, solver, constraints)
+    except ImpossibleGrid:
+        raise ValueError("The grid needs a finite log frailty.") from None
+    except SolverFailure as failure:
+        raise RuntimeError(
+            f"{failure} Check that the constraints can be met, try a smaller grid or "
+            "another solver, or use fit()."
+        ) from None
+    return as_estimate(exposure, params, found)
 
-    def begin(params: Floats, atoms: Atoms | None) -> Climb:
-        rows = rows_at(params, free)
-        if max_atoms is None:
-            is_large = len(rows) > _MANY_ROWS
-            bins = rows.binned(_FINE_BIN, spread=True) if is_large else rows
-            atoms = atoms or solver.first_mixture(bins)
-            atoms = refine(bins, atoms, exposure, params) if is_large else atoms
-        elif atoms is None:
-            deaths = rows.weight[rows.outcome != CENSORED].sum()
-            atoms = Atoms(np.log([deaths / (rows.weight @ rows.upper)]), np.ones(1))
-        return Climb(evaluate(rows, atoms), exposure, params, free)
 
-    def climb_from(atoms: Atoms | None) -> Estimate:
-        climb = begin(params, atoms)
-        if climb.point.llf == -np.inf:
-            return Estimate(params, climb.point.atoms, -np.inf, False, gap=np.inf)
-        # On many rows, the mixture is cheaper to find anew on bins than to carry along.
-        for _ in range(10 * (len(climb.point.rows) > _MANY_ROWS and free.any())):
-            moved, gain = climb.proposal()
-            is_far = (np.abs(moved - climb.params) > exposure.units(params) / 2).any()
-            if max_atoms or gain < 1 or is_far or not exposure.can_reach(moved):
-                break
-            trial = begin(moved, climb.point.atoms)
-            if not trial.point.llf > climb.point.llf:
-                break
-            climb = trial
-        point = climb.finish(max_atoms).point
-        converged = climb.settled and (max_atoms is not None or climb.certified)
-        origin = float(point.rows.origin)
-        return Estimate(
-            climb.params, point.atoms, point.llf, converged, origin, point.gap
-        )
-
-    if start is None:
-        return climb_from(None)
-    if (warm := climb_from(start)).converged:
-        return warm
-    return max(climb_from(None), warm, key=lambda found: (found.converged, found.llf))
+def as_estimate(exposure: Exposure, params: Floats, found: mixing.Mixture) -> Estimate:
+    """Return a mixture as a law of frailty, at all the parameters."""
+    law, origin = Discrete.on(found.atoms), exposure.origin(params)
+    return Estimate(params, law, found.llf, found.converged, origin, found.gap)
 
 
 def spacing_rows(rows: Rows) -> Rows:
@@ -170,44 +148,3 @@ def spacing_rows(rows: Rows) -> Rows:
     return Rows(
         exposure[kept], log_width[kept], outcome[kept], weight[kept], rows.origin
     )
-
-
-def on_grid(
-    exposure: Exposure,
-    params: Floats,
-    grid: Floats,
-    solver_name: str,
-    constraints: solver.Constraints,
-) -> Estimate:
-    """Solve the plain program on a grid, and bound what the grid still has to gain.
-
-    With delayed entry, the program is solved again at each new tangent.
-    """
-    rows = exposure.rows(params)
-    logs = log_kernel(rows, grid)
-    if not np.isfinite(logs.max(axis=1)).all():
-        raise ValueError("The grid needs a finite log frailty.")
-    loglike = np.zeros(len(rows))
-    if not rows.is_concave:
-        loglike = evaluate(rows, solver.first_mixture(rows)).loglike
-    llf = -np.inf
-    for _ in range(1 if rows.is_concave else 30):
-        mass = solver.grid_masses(rows, logs, loglike, solver_name, constraints)
-        if mass is None:
-            raise RuntimeError(
-                f"{solver_name} found no solution. Check that the constraints can be "
-                "met, try a smaller grid or another solver, or use fit()."
-            )
-        point = evaluate(rows, Atoms.of(grid, mass))
-        # Interior-point solvers leave a trace of mass on every point.
-        atoms, is_trace = point.atoms, point.counts < min(1e-7 * rows.subjects, 1e-3)
-        point = evaluate(rows, Atoms.of(atoms.log_frailty, atoms.mass * ~is_trace))
-        gain, llf, loglike = point.llf - llf, point.llf, point.loglike
-        if gain < 1e-5:
-            break
-    slopes = Directional(rows, loglike)(grid)[0]
-    gap = (
-        max(solver.greatest_mean(slopes, constraints), 0.0) if llf > -np.inf else np.inf
-    )
-    converged = gap <= GRID_TOLERANCE
-    return Estimate(params, point.atoms, llf, converged, float(rows.origin), gap)

@@ -8,23 +8,31 @@ from scipy import stats
 
 from ...core.tables import Floats
 from ...exceptions import ApproximationWarning, DataError
-from ..fit import npmle, solver
-from ..likelihood.distributions import Atoms, Estimate
+from ...mixing import Atoms
+from ...mixing.newton import polish
+from ...mixing.programs import extreme_mean
+from ..fit import npmle
+from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
-from ..likelihood.mixture import evaluate, log_kernel
+from ..likelihood.mixture import LifetimeKernel
 
 # From an estimate and log frailties in the user's units, to the function's values.
 Functional = Callable[[Estimate, Floats], Floats]
 
+# A program's cost grows with its rows and its grid. Many rows are binned in log
+# exposure, and bins and steps widen where the exposures span a long range.
 _MAX_ROWS = 400
+_BIN, _MAX_BINS = 0.2, 200
+_GRID_STEP, _MAX_STEPS = 0.1, 400
+_GRID_BELOW, _GRID_ABOVE = 5, 4  # past these margins, a log frailty is as its limit
+
 _LONGEST_STEP = 0.5  # in log hazards; half of a Weibull shape keeps it positive
 
 
 def mean_of(function: Functional, exposure: Exposure, found: Estimate) -> float:
     """Return the function's mean under an estimate."""
-    assert isinstance(found.law, Atoms)
-    places = found.law.log_frailty - exposure.offset(found.params)
-    return float(function(found, places) @ found.law.mass)
+    places = found.atoms.log_frailty - exposure.offset(found.params)
+    return float(function(found, places) @ found.atoms.mass)
 
 
 class Region:
@@ -46,28 +54,29 @@ class Region:
         alpha: float,
         extra: Floats,
     ) -> None:
-        assert isinstance(found.law, Atoms)
-        rows, atoms = exposure.rows(found.params), found.law
-        if not rows.is_concave:
+        kernel = LifetimeKernel(exposure.rows(found.params))
+        if not kernel.is_concave:
             raise DataError(
                 "With delayed entry these bounds are no convex program. Use "
                 "bootstrap().band instead."
             )
         self._exposure, self._found = exposure, found
         self._z = float(stats.norm.isf(alpha / 2))
-        low, high = rows.span
-        if len(rows) > _MAX_ROWS:
-            rows = rows.binned(max(0.2, (high - low) / 200), spread=True)
-            atoms = npmle.refine(rows, atoms, exposure, found.params)
-        self._rows, self._best = rows, evaluate(rows, atoms)
-        even = np.arange(-high - 5, -low + 4, max(0.1, (high - low) / 400))
+        low, high = kernel.likeliest
+        atoms: Atoms = found.atoms
+        if len(kernel.rows) > _MAX_ROWS:
+            width = max(_BIN, (high - low) / _MAX_BINS)
+            kernel = LifetimeKernel(kernel.rows.binned(width, spread=True))
+            atoms = polish(kernel, atoms)
+        step = max(_GRID_STEP, (high - low) / _MAX_STEPS)
+        even = np.arange(low - _GRID_BELOW, high + _GRID_ABOVE, step)
         extra = extra + exposure.offset(found.params)
         self._grid = np.unique(
-            np.concatenate([even, atoms.log_frailty, extra, [-np.inf, np.inf]])
+            np.concatenate([even, atoms.location, extra, kernel.support.limits])
         )
-        self._kept = rows.weight > 0
-        logs = log_kernel(rows, self._grid) - self._best.loglike[:, None]
-        self._ratios = np.exp(logs[self._kept])
+        logs = kernel.log_likelihood(self._grid) - kernel.expand(atoms).loglike[:, None]
+        is_subject = kernel.weight > 0
+        self._ratios, self._weight = np.exp(logs[is_subject]), kernel.weight[is_subject]
         self._neighbors = self._along_axes(cov)
 
     def bounds(self, function: Functional) -> tuple[float, float, float]:
@@ -98,8 +107,7 @@ class Region:
         The step is one standard error, or less where a parameter is vague.
         """
         exposure, found = self._exposure, self._found
-        assert isinstance(found.law, Atoms)
-        units, fixed = exposure.units(found.params), np.zeros(len(cov), dtype=bool)
+        units = exposure.units(found.params)
         values, axes = np.linalg.eigh(cov / np.outer(units, units))
         neighbors = []
         for error, axis in zip(np.sqrt(values.clip(0)), axes.T, strict=True):
@@ -112,24 +120,16 @@ class Region:
             ):
                 length /= 2
             up, down = (
-                npmle.estimate(
-                    exposure, found.params + s * axis * units, fixed, found.law
-                )
+                npmle.at_params(exposure, found.params + s * axis * units, found.atoms)
                 for s in (length, -length)
             )
             neighbors.append((up, down, 2 * length / error))
         return neighbors
 
     def _greatest(self, values: Floats) -> float:
-        drop, weight = self._z**2 / 2, self._rows.weight[self._kept]
-        if np.ptp(values) == 0:
-            return float(values[0])
-        scaled = (values - values.min()) / np.ptp(values)
-        mass = solver.extreme_masses(scaled, self._ratios, weight, drop)
-        if mass is not None:
-            used = -weight @ np.log(self._ratios @ mass)
-            if used < drop + 0.02 and (used > drop - 0.02 or scaled @ mass > 1 - 1e-6):
-                return float(values @ mass)
+        found = extreme_mean(values, self._ratios, self._weight, self._z**2 / 2)
+        if found is not None:
+            return found
         message = (
             "The program for a bound was not solved accurately, so it is left wide."
         )

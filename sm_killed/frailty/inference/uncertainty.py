@@ -9,12 +9,12 @@ from ...core.inference.clusters import design_effect
 from ...core.inference.covariance import invert_information
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats
+from ...mixing.likelihood import Point
 from ..fit import gamma as gamma_likelihood
 from ..fit import npmle
-from ..fit.newton import tangent
-from ..likelihood.distributions import Atoms, Estimate, Gamma
+from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
-from ..likelihood.mixture import evaluate
+from ..likelihood.mixture import LifetimeKernel
 from .covariance import Anchor, Clusters, Uncertainty
 
 # A coefficient whose standard error spans this many log hazards is not identified.
@@ -35,8 +35,7 @@ def of_gamma(
     A variance that is held, or on its boundary of 0, is left out. With `damped`, the
     influence owes less to a flat ridge in the variance.
     """
-    law = found.law
-    assert isinstance(law, Gamma)
+    law = found.gamma
     rows = exposure.rows(found.params, free, from_entry=False)
     information = -gamma_likelihood.evaluate(rows, law).hessian
     axes = np.eye(len(information))
@@ -184,11 +183,10 @@ class _Profile:
     def __init__(
         self, exposure: Exposure, found: Estimate, free: Booleans, damping: float = 0.0
     ) -> None:
-        assert isinstance(found.law, Atoms)
         self._exposure, self._found, self._free = exposure, found, free
-        point = evaluate(exposure.rows(found.params, free), found.law)
-        basis, self._hessian = tangent(point), point.hessian
-        direct = np.eye(len(basis))[:, 2 * len(found.law) :]
+        point = Point(LifetimeKernel(exposure.rows(found.params, free)), found.atoms)
+        basis, self._hessian = point.tangent(), point.hessian
+        direct = np.eye(len(basis))[:, point.params]
         inner, pull = (basis.T @ self._hessian @ moves for moves in (basis, direct))
         self.moves, self.damped_moves = (
             direct - basis @ np.linalg.pinv(matrix, 1e-12, hermitian=True) @ pull
@@ -201,12 +199,13 @@ class _Profile:
 
     def influence(self, directions: Floats) -> tuple[Floats, Floats]:
         """Return each subject's scores along some directions, and in the level."""
-        atoms = self._found.law
-        assert isinstance(atoms, Atoms)
+        atoms = self._found.atoms
         level = np.zeros(len(directions))
-        level[len(atoms) : 2 * len(atoms)] = np.isfinite(atoms.log_frailty)
+        level[len(atoms) : 2 * len(atoms)] = atoms.is_finite
         rows = self._exposure.rows(self._found.params, self._free)
-        scores = evaluate(rows, atoms, np.column_stack([directions, level])).projected
+        scores = LifetimeKernel(rows).scores(
+            atoms, np.column_stack([directions, level])
+        )
         scores = self._exposure.by_subject(scores)
         return scores[:, :-1], scores[:, -1]
 
@@ -217,7 +216,6 @@ def _wide_information(exposure: Exposure, found: Estimate, free: Booleans) -> Fl
     With delayed entry, a very frail atom can serve the few subjects who enter
     first. That puts narrow spikes on the profile, and its local curvature misleads.
     """
-    assert isinstance(found.law, Atoms)
     lives, free = exposure.lifetimes, np.append(free[:-1], False)
     centered = (lives.covariates[lives.last] - exposure.center)[:, free[:-1]]
     spread = (centered.T * lives.weight) @ centered * lives.events / lives.weight.sum()
@@ -233,12 +231,10 @@ def _wide_information(exposure: Exposure, found: Estimate, free: Booleans) -> Fl
         params[free] += step
         if not exposure.can_reach(params):
             return np.full(len(step), np.nan)
-        fixed = np.zeros_like(free)
-        atoms = npmle.at_shape(exposure, params, fixed, start).law
-        assert isinstance(atoms, Atoms)
-        return evaluate(exposure.rows(params, free), atoms).gradient[2 * len(atoms) :]
+        return npmle.score(
+            exposure, npmle.at_params(exposure, params, found.atoms), free
+        )
 
-    start = found.law
     falls = np.array([gradient(-step) - gradient(step) for step in steps]) / 2
     information = np.linalg.solve(steps, falls)
     return (information + information.T) / 2

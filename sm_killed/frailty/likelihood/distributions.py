@@ -5,48 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tables import Booleans, Floats
+from ...core.tables import Floats
+from ...mixing import Atoms
 
 # Beyond this log exposure only the least frail atom is left, and products overflow.
 _MAX_LOG_EXPOSURE = 400.0
 
 
 @dataclass(frozen=True)
-class Atoms:
-    """A discrete law. Log frailties rise, and may start at -inf and end at inf."""
-
-    log_frailty: Floats
-    mass: Floats
-
-    def __len__(self) -> int:
-        return len(self.mass)
+class Discrete(Atoms):
+    """A discrete law of frailty, whose locations are log frailties."""
 
     @classmethod
-    def of(cls, log_frailty: Floats, mass: Floats) -> "Atoms":
-        """Sort and normalize atoms, less those without mass; pool equal ones."""
-        kept = mass > 0
-        places, codes = np.unique(log_frailty[kept], return_inverse=True)
-        return cls(places, np.bincount(codes, mass[kept]) / float(mass.sum()))
+    def on(cls, atoms: Atoms) -> "Discrete":
+        """Return the law that has these atoms."""
+        return cls(atoms.location, atoms.mass)
 
     @property
-    def size(self) -> int:
-        """The number of masses and locations that are free to move."""
-        return len(self) - 1 + int(np.isfinite(self.log_frailty).sum())
-
-    def merged(self, joins: Booleans) -> "Atoms":
-        """Merge each atom with the next where `joins` holds."""
-        group = np.append(0, np.cumsum(~joins))
-        mass = np.bincount(group, self.mass).astype(float)
-        return Atoms(np.bincount(group, self.mass * self.log_frailty) / mass, mass)
-
-    def revived(self, exposure: float) -> "Atoms":
-        """Return the law of which this one is the survivors after an exposure."""
-        finite = self.log_frailty < np.inf
-        if exposure == 0 or not finite.any():
-            return self
-        places = self.log_frailty[finite]
-        log_mass = np.log(self.mass[finite]) + np.exp(places) * exposure
-        return Atoms.of(places, np.exp(np.maximum(log_mass - log_mass.max(), -600)))
+    def log_frailty(self) -> Floats:
+        """The atoms' locations."""
+        return self.location
 
     def surviving(self, exposure: Floats) -> tuple[Floats, Floats]:
         """Return the log of the share that survives, and its masses: (atoms, ...)."""
@@ -72,12 +50,12 @@ class Atoms:
 
     def reach(self) -> float:
         """Return the log ratio of the longest lives' exposure to the typical one."""
-        finite = self.log_frailty[np.isfinite(self.log_frailty)]
+        finite = self.log_frailty[self.is_finite]
         return 5 + float(np.ptp(finite) if len(finite) else 0)
 
     def log_scale(self, spent: Floats) -> Floats:
         """Return a log frailty that is as high as any that matters."""
-        finite = self.log_frailty[np.isfinite(self.log_frailty)]
+        finite = self.log_frailty[self.is_finite]
         return np.full(spent.shape, finite.max() if len(finite) else 0.0)
 
     def _cumulative(self, exposure: Floats) -> Floats:
@@ -88,14 +66,14 @@ class Atoms:
 
 
 @dataclass(frozen=True)
-class Mortal(Atoms):
+class Mortal(Discrete):
     """A law that is `fitted` up to an exposure, and beyond it has these frailties."""
 
-    fitted: Atoms
+    fitted: Discrete
     until: float
 
     @classmethod
-    def beyond(cls, fitted: Atoms, until: float) -> "Mortal":
+    def beyond(cls, fitted: Discrete, until: float) -> "Mortal":
         """Return the law whose survivors of `until` last at most as long again."""
         places = np.maximum(fitted.log_frailty, -np.log(until))
         return cls(places, fitted.mass, fitted, until)
@@ -107,7 +85,7 @@ class Mortal(Atoms):
 
 @dataclass(frozen=True)
 class Gamma:
-    """A gamma law with mean 1, times a level. Its methods are those of `Atoms`."""
+    """A gamma law with mean 1, times a level. Its methods are those of `Discrete`."""
 
     log_level: float
     variance: float
@@ -141,14 +119,14 @@ class Estimate:
     ----------
     params : ndarray
         The coefficients, then the shape.
-    law : Atoms or Gamma
+    law : Discrete or Gamma
         The frailty among those who survive the exposure `origin`.
     gap : float
         A bound on the objective that other mixtures could gain.
     """
 
     params: Floats
-    law: Atoms | Gamma
+    law: Discrete | Gamma
     llf: float
     converged: bool
     origin: float = 0.0
@@ -157,8 +135,26 @@ class Estimate:
     @classmethod
     def from_plain(cls, state: dict[str, Any]) -> "Estimate":
         """Rebuild an estimate from `to_plain`."""
-        law = Atoms if "mass" in state["law"] else Gamma
-        return cls(**{**state, "law": law(**state["law"])})
+        saved = state["law"]
+        is_gamma = "variance" in saved
+        law = (
+            Gamma(**saved)
+            if is_gamma
+            else Discrete(saved["log_frailty"], saved["mass"])
+        )
+        return cls(**{**state, "law": law})
+
+    @property
+    def atoms(self) -> Discrete:
+        """The law of a mixture's estimate."""
+        assert isinstance(self.law, Discrete)
+        return self.law
+
+    @property
+    def gamma(self) -> Gamma:
+        """The law of a gamma-frailty estimate."""
+        assert isinstance(self.law, Gamma)
+        return self.law
 
     def since_origin(self, exposure: Floats) -> Floats:
         """Return exposures less the origin. The unseen dead are never brought back."""
@@ -166,4 +162,7 @@ class Estimate:
 
     def to_plain(self) -> dict[str, Any]:
         """Return plain data."""
-        return asdict(self)
+        state = asdict(self)
+        if isinstance(law := self.law, Discrete):
+            state["law"] = {"log_frailty": law.log_frailty, "mass": law.mass}
+        return state

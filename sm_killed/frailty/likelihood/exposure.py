@@ -87,6 +87,10 @@ class Exposure:
         count = len(self.lifetimes)
         return values[:count] - values[count:] if self._delayed else values
 
+    def origin(self, params: Floats) -> float:
+        """Return the least exposure at which anyone entered."""
+        return float(self.rows(params).origin) if self._delayed else 0.0
+
     def units(self, params: Floats) -> Floats:
         """Return the change in each parameter that moves log hazards by about 1."""
         shape = params[-1] if self.family.name == "weibull" else 1 / self.age

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from ...core.parallel import run_threads
-from ...core.tables import Floats, Integers
+from ...core.tables import Booleans, Floats, Integers
 from ..data.lifetimes import INTERVAL
 
 _CELLS_PER_BLOCK = 250_000
@@ -79,16 +79,6 @@ class Rows:
         return len(self.weight)
 
     @cached_property
-    def subjects(self) -> float:
-        """The number of subjects."""
-        return float(self.weight[self.weight > 0].sum())
-
-    @cached_property
-    def unconditioned(self) -> float:
-        """The number of subjects that have no row for their entry."""
-        return 0.0 if self.weight[-1] < 0 else self.subjects
-
-    @cached_property
     def is_concave(self) -> bool:
         """Whether the likelihood is concave in the mixture: all enter at the origin."""
         return not self.exposure[self.weight < 0].any()
@@ -106,6 +96,23 @@ class Rows:
         ends = (self.exposure, self.upper)
         least = min(end.min(where=end > 0, initial=np.inf) for end in ends)
         return float(np.log(least)), float(np.log(self.upper.max()))
+
+    @property
+    def first_derivatives(self) -> tuple[Floats, Floats]:
+        """The `slopes` of the exposure and the log width, with no columns if none."""
+        if self.slopes is None:
+            return np.empty((len(self), 0)), np.empty((len(self), 0))
+        return self.slopes.exposure, self.slopes.log_width
+
+    def take(self, chosen: Booleans | slice) -> "Rows":
+        """Return some of the rows, without their slopes."""
+        return Rows(
+            self.exposure[chosen],
+            self.log_width[chosen],
+            self.outcome[chosen],
+            self.weight[chosen],
+            self.origin,
+        )
 
     def plain(self) -> "Rows":
         """Return the rows without their slopes."""

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from ...core.baselines import Family
 from ...core.parallel import run_threads
 from ...core.tables import Floats
-from ..likelihood.distributions import Atoms, Gamma
+from ..likelihood.distributions import Discrete, Gamma
 from ..likelihood.exposure import log_increment
 
 _CELLS_PER_BLOCK = 30_000
@@ -33,7 +33,7 @@ class Cohorts:
 
     family: Family
     shape: float
-    law: Atoms | Gamma
+    law: Discrete | Gamma
     age: Floats
     effect: Floats
     log_share: Floats

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.tables import Floats
 from ...exceptions import DataError
-from ..likelihood.distributions import Atoms, Gamma
+from ..likelihood.distributions import Discrete, Gamma
 from ..likelihood.exposure import log_increment
 from .curves import Cohorts
 
@@ -59,7 +59,7 @@ class Paths:
             now = replace(now, **fields)  # type: ignore[arg-type]
         return now
 
-    def under(self, law: Atoms | Gamma) -> "Paths":
+    def under(self, law: Discrete | Gamma) -> "Paths":
         """Return the same paths under another law of frailty."""
         return replace(self, steps=[replace(step, law=law) for step in self.steps])
 

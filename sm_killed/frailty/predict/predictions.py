@@ -15,7 +15,7 @@ from ...core.tables import Floats
 from ...exceptions import SizeError
 from ..data import risk_sets
 from ..data.lifetimes import CENSORED
-from ..likelihood.distributions import Atoms, Estimate, Gamma
+from ..likelihood.distributions import Discrete, Estimate, Gamma
 from ..likelihood.exposure import log_increment
 from ..model import FrailtyModel
 from . import extremes
@@ -184,11 +184,11 @@ class Predictions:
         return float(ages.min()), float(ages.max())
 
     @cached_property
-    def _curve_law(self) -> Atoms | Gamma:
+    def _curve_law(self) -> Discrete | Gamma:
         return extremes.without_first_entrants(self.model._exposure, self._estimate)
 
     @cached_property
-    def _mortal_law(self) -> Atoms | Gamma:
+    def _mortal_law(self) -> Discrete | Gamma:
         found = replace(self._estimate, law=self._curve_law)
         return extremes.for_mean_life(self.model._exposure, found)
 

@@ -17,7 +17,7 @@ from ...exceptions import IdentificationWarning
 from ..fit import finite, npmle
 from ..inference.functionals import Functional, Region
 from ..inference.profile import Estimator
-from ..likelihood.distributions import Atoms, Estimate, Mortal
+from ..likelihood.distributions import Discrete, Estimate, Mortal
 from ..likelihood.mixture import posterior
 from ..likelihood.rows import Rows
 from ..predict.predictions import Predictions
@@ -81,7 +81,7 @@ class FrailtyMixtureResults(FrailtyResults):
         """
         paths, index = self._alive_at(at, data)
         cohorts = paths.now
-        assert isinstance(cohorts.law, Atoms)
+        assert isinstance(cohorts.law, Discrete)
         masses = cohorts.law.surviving(cohorts.spent)[1] * np.exp(cohorts.log_share)
         return pd.DataFrame(masses.sum(axis=2).T, index, self._places)
 
@@ -182,9 +182,8 @@ class FrailtyMixtureResults(FrailtyResults):
         )
 
     @property
-    def _law(self) -> Atoms:
-        assert isinstance(self._estimate.law, Atoms)
-        return self._estimate.law
+    def _law(self) -> Discrete:
+        return self._estimate.atoms
 
     @property
     def _places(self) -> pd.Index:

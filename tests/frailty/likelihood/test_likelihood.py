@@ -18,8 +18,10 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import sm_killed as sk
 from sm_killed.frailty.fit import gamma as gamma_likelihood
-from sm_killed.frailty.likelihood.distributions import Atoms, Gamma
-from sm_killed.frailty.likelihood.mixture import Directional, evaluate
+from sm_killed.frailty.likelihood.distributions import Gamma
+from sm_killed.frailty.likelihood.mixture import LifetimeKernel
+from sm_killed.mixing import Atoms
+from sm_killed.mixing.likelihood import Point
 
 FORMS = [("weibull", "time"), ("weibull", "hazard"), ("gompertz", "hazard")]
 BOTH = np.array([True, True])
@@ -65,7 +67,7 @@ def test_mixture_derivatives_match_finite_differences(name, effect):
 
     def at(x, free=None):
         atoms = Atoms(places + x[3:6], mass * (1 + x[:3]))
-        return evaluate(exposure.rows(x[6:], free), atoms)
+        return Point(LifetimeKernel(exposure.rows(x[6:], free)), atoms)
 
     x = np.array([0, 0, 0, 0, 0, 0, 0.3, SHAPES[name]])
     point = at(x, BOTH)
@@ -103,11 +105,11 @@ def test_the_fast_directional_derivative_is_the_plain_sum():
         Atoms(np.array([-2.0, 1.0]), np.array([0.6, 0.4])),
         np.linspace(-9, 7, 81),
     )
-    point = evaluate(exposure.rows(params), atoms)
-    frailty = np.exp(np.append(atoms.log_frailty, grid) - exposure.offset(params))
+    point = Point(LifetimeKernel(exposure.rows(params)), atoms)
+    frailty = np.exp(np.append(atoms.location, grid) - exposure.offset(params))
     weights, *parts = by_frailty(data, "weibull", 2.0, 0.3, frailty)
     seen, entered = (weights / (p[:, :2] @ atoms.mass) @ p[:, 2:] for p in parts)
-    found = Directional(point.rows, point.loglike)(grid)[0]
+    found = point.directional(grid)[0]
     assert_allclose(found, seen - entered, rtol=1e-8, atol=1e-6)
 
 
