@@ -1,7 +1,8 @@
 """From raw behavior logs to the markers that a joint model takes.
 
 Data flows one way: `records` reads a log, `bouts` turns it into exact bouts, `tally`
-counts them by window, and `summaries` and `cycle` present the counts.
+counts them by window, `variances` and `dispersion` give the counts their errors, and
+`summaries` and `cycle` present them. `counts.count_log` runs the steps in turn.
 """
 
 from .charts import plot_event_history

@@ -14,15 +14,24 @@ from ..exceptions import DataError
 from . import misreadings
 from .clock import DAY, Clock
 from .deaths import cut_at, find_stillness, warn_of_stillness
+from .frame_rates import JITTER, frame_periods
 from .lives import read_deaths, read_origins
-from .records import STRETCH, Block, Layout, Log, Records, read_only, stretches
+from .records import Block, Layout, Log, Records, read_only, stretches
 from .segments import Bouts
 
 GAP_IN_FRAMES = 1.5  # a longer step has lost a frame
+PERIOD_ERROR = 1e-6  # a max_gap this share below the frame period is meant to equal it
+SLOWED_FRAMES = 20  # so many lone frames, evenly spaced, are no accident
 PRECISION = 2e-14  # the relative error of times saved with 15 digits
 # Rates allow for the last frames of looks this short and this many. Otherwise those
 # are under 5 % of the time, or too few to matter, and frames give the rates of bouts.
 SHORT_BURST, MANY_BURSTS = 22, 100
+SHORTEST_BOUTS = 0.01  # the quantile of their lengths that stands for a frame period
+MISSPELLED = 0.8  # labels this much alike, by difflib's ratio, differ by a slip
+
+# Bouts may miss each other by the last digit saved, if a typical one is many times as
+# long and the digit is too fine to be a unit. With no such digit, by single precision.
+DIGITS_A_BOUT, COARSEST_DIGIT, SINGLE_PRECISION = 50, 0.05, 1e-7
 
 
 class Observed(NamedTuple):
@@ -41,6 +50,13 @@ class Observed(NamedTuple):
         last = np.flatnonzero(np.diff(bouts.subject, append=-1))
         ends[bouts.subject[last]] = bouts.start[last] + bouts.length[last]
         return ends
+
+    def resolution(self) -> float:
+        """Return the finest step of time that the log tells apart."""
+        if (self.frame > 0).any():
+            return float(np.median(self.frame[self.frame > 0]))
+        lengths = self.bouts.length[self.bouts.length > 0]
+        return float(np.quantile(lengths, SHORTEST_BOUTS, method="lower"))
 
     def shares_at_risk(self) -> Floats:
         """Return the share of each subject's observed time that can show a transition.
@@ -97,7 +113,7 @@ def _all_bouts(
 ) -> tuple[Bouts, Floats, Floats, Floats]:
     """Return the bouts of every label; and frame periods, max_gap and rounding."""
     count = len(log.subjects)
-    frame = np.full(count, np.nan) if has_bouts else _frame_periods(log, max_gap)
+    frame = np.full(count, np.nan) if has_bouts else frame_periods(log, max_gap)
     gaps, rounding = np.empty(count), np.empty(count)
     parts = []
     for index, blocks in enumerate(log.blocks):
@@ -119,10 +135,10 @@ class _Subject:
     def __init__(self, label: Any, origin: Any, blocks: list[Block], clock: Clock):
         self.label, self.origin, self.blocks, self.clock = label, origin, blocks, clock
         ends = np.array([origin, blocks[0].first, max(block.last for block in blocks)])
-        floats = self.ages(ends) if clock.kind == "timestamps" else ends
-        self.rounding = PRECISION * np.abs(floats).max() + 2 / clock.scale * (
-            clock.kind == "timestamps"
-        )
+        if clock.kind == "timestamps":  # each end of a span is a whole nanosecond
+            self.rounding = PRECISION * np.abs(self.ages(ends)).max() + 2 / clock.scale
+        else:
+            self.rounding = PRECISION * np.abs(ends).max()
 
     def ages(self, times: NDArray[Any]) -> Floats:
         return (times - self.origin) / self.clock.scale
@@ -160,7 +176,7 @@ class _Subject:
     def framed_bouts(self, frame: float, max_gap: float | None) -> tuple[Any, ...]:
         """Merge frames. Each lasts until the next or, before a gap, for one period."""
         gap = GAP_IN_FRAMES * frame if max_gap is None else max_gap
-        if gap + self.rounding < frame * (1 - 1e-6):
+        if gap + self.rounding < frame * (1 - PERIOD_ERROR):
             raise ValueError(
                 f"max_gap={gap:g} is less than the {frame:g} between the frames of "
                 f"subject {self.label}, so every step would be a gap."
@@ -192,10 +208,11 @@ class _Subject:
         return first, last, states[heads[:-1]]
 
     def _check_frame_rate(self, first: Any, pauses: Any, lone: Booleans) -> None:
-        """Refuse 20 evenly spaced lone frames: the camera slowed down."""
-        even = lone[1:-1] & (np.abs(np.diff(pauses)) < 0.25 * pauses[1:])
+        """Refuse a run of evenly spaced lone frames: the camera slowed down."""
+        even = lone[1:-1] & (np.abs(np.diff(pauses)) < JITTER * pauses[1:])
         total = np.cumsum(even)
-        if (slowed := total[20:] - total[:-20] == 20).any():
+        slowed = total[SLOWED_FRAMES:] - total[:-SLOWED_FRAMES] == SLOWED_FRAMES
+        if slowed.any():
             self.refuse(
                 "a change of frame rate",
                 first[slowed.argmax() + 2],
@@ -226,60 +243,10 @@ def _last_digit(spans: Floats, lengths: Floats, rounding: float) -> float:
     typical = np.median(lengths)
     for digit in 10.0 ** -np.arange(1, 10):
         if np.abs(spans - np.round(spans / digit) * digit).max() <= rounding:
-            return digit if digit <= min(typical / 50, 0.05) else 0.0
-    return 1e-7 * typical
-
-
-def _frame_periods(log: Log, max_gap: float | None) -> Floats:
-    """Return each subject's time between frames, or 0 if its rows are not frames."""
-    periods, sure = (
-        np.full(len(log.subjects), np.nan),
-        np.zeros(len(log.subjects), bool),
-    )
-    for index, blocks in enumerate(log.blocks):
-        times, states, _ = next(stretches(blocks))
-        steps = np.diff(times[: STRETCH // 10]) / log.clock.scale
-        if not len(steps := steps[steps > 0]):
-            continue
-        ordered = np.sort(steps)
-        candidates = ordered[(len(steps) - 1) * np.array([1, 2, 4]) // 8]
-        low, high = np.searchsorted(ordered, np.outer([0.75, 1.25], candidates))
-        best = np.argmax(high - low)
-        # The mean undoes rounding: steps of 33, 33 and 34 ms are 30 frames a second.
-        usual = ordered[np.abs(ordered / candidates[best] - 1) < 0.5]
-        periods[index], sure[index] = usual.mean(), len(usual) >= 3
-        even = (high - low)[best] / len(steps)
-        if len(steps) >= 3 and even < _least_even(states[: STRETCH // 10], log):
-            if max_gap is None:
-                raise DataError(
-                    f"The times of subject {log.subjects[index]} are too uneven for "
-                    "frames. For one row a bout, give duration= or end=. If each row "
-                    "lasts until the next, give max_gap=np.inf. If many frames were "
-                    "lost, give max_gap=, the longest step that is no gap. "
-                    + misreadings.COUNT_EVENTS
-                )
-            periods[index], sure[index] = 0.0, True
-    if sure.any():
-        periods[~sure] = np.median(periods[sure])
-    elif np.isnan(periods).all():
-        raise DataError(
-            "No subject has two frames, so the frame rate is unknown. For one row a "
-            "bout, give duration= or end=."
-        )
-    else:
-        periods[:] = np.nanmin(periods)
-    return periods
-
-
-def _least_even(states: NDArray[np.int16], log: Log) -> float:
-    """Return the share of steps that must be alike, for these rows to be frames."""
-    changes = np.mean(np.diff(states) != 0)
-    if changes > 0.95:  # one row a bout
-        return 0.8
-    # A behavior lasts from frame to frame. Events follow each other as if by chance.
-    by_chance = 1 - np.sum((np.bincount(states + 1) / len(states)) ** 2)
-    is_random = changes > 0.8 * by_chance or len(log.states) == 1
-    return 0.6 if is_random and len(states) >= misreadings.FEWEST_ROWS else 0.3
+            return (
+                digit if digit <= min(typical / DIGITS_A_BOUT, COARSEST_DIGIT) else 0.0
+            )
+    return SINGLE_PRECISION * typical
 
 
 def _keep_observed(
@@ -312,7 +279,9 @@ def _check_spelling(found: pd.Index, unobserved: list[Any]) -> None:
     for label in unobserved:
         if pd.isna(label) or label in found:
             continue
-        if close := get_close_matches(tables.fold(label), spelled, 1, cutoff=0.8):
+        if close := get_close_matches(
+            tables.fold(label), spelled, 1, cutoff=MISSPELLED
+        ):
             raise DataError(
                 f"The unobserved label {label!r} is not in the log, which has "
                 f"{spelled[close[0]]!r}. Write it as the log does or, if that is a "

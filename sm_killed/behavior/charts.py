@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..core import tables
+from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
 
 if TYPE_CHECKING:
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_PANELS = 64
+LAST_STEP = 1e12  # a larger number is a timestamp
+# A lifespan is in other units if it is both long, and many times the last step.
+LONG_LIFESPAN, TIMES_THE_LAST_STEP = 10_000, 1000
 
 
 def plot_event_history(
@@ -72,45 +76,63 @@ def plot_event_history(
         raise DataError("The table has no rows.")
     who = tables.column(frame, subject)
     owner, subjects = tables.labels(who)
-
-    column = tables.column(frame, time)
-    steps = tables.numbers(column, who)
-    remedy = "A chart takes one row a subject and step: 1, 2, 3 and so on."
-    bad = (steps < 1) | (steps != np.round(steps)) | (steps > 1e12)
-    tables.refuse(column, bad, "is not a whole step from 1", remedy, who)
-    repeated = pd.DataFrame({"owner": owner, "step": steps}).duplicated()
-    tables.refuse(column, repeated, "has repeated steps", remedy, who)
-
-    def by_subject(column: pd.Series, values: np.ndarray) -> np.ndarray:
-        result = np.empty(len(subjects), values.dtype)
-        result[owner] = values
-        remedy = "Give each subject one value."
-        varies = result[owner] != values
-        tables.refuse(column, varies, "differs within a subject", remedy, who)
-        return result
+    times = tables.column(frame, time)
+    steps = _read_steps(times, owner, who)
 
     lifespans, died = np.zeros(len(subjects)), np.ones(len(subjects), dtype=bool)
     if duration is None:
         np.maximum.at(lifespans, owner, steps)
     else:
         ends = tables.column(frame, duration)
-        lifespans = np.ceil(by_subject(ends, tables.numbers(ends, who)))
-        remedy = f"Remove those rows, or correct {duration!r}."
-        late = steps > lifespans[owner]
-        tables.refuse(column, late, "has steps after the lifespan", remedy, who)
-        if lifespans.max() > max(1000 * steps.max(), 1e4):
-            raise SizeError(
-                f"Column {duration!r} reaches {lifespans.max():,.0f}, over 1,000 times "
-                f"the last step. Is it in the units of {time!r}?"
-            )
+        lifespans = np.ceil(_by_subject(ends, tables.numbers(ends, who), owner, who))
+        _check_lifespans(lifespans[owner], steps, times, duration, who)
     if event is not None:
         events = tables.column(frame, event)
-        died = by_subject(events, tables.indicator(events, who))
+        died = _by_subject(events, tables.indicator(events, who), owner, who)
     values = {
         name: tables.numbers(tables.column(frame, name), who, allow_missing=True)
         for name in names
     }
-    histories = Histories(
-        owner, steps.astype(np.int64), lifespans.astype(np.int64), died
-    )
+    histories = Histories(owner, steps, lifespans.astype(np.int64), died)
     return draw_event_histories(histories, values, time, scale, colors, ax, fig)
+
+
+def _read_steps(column: pd.Series, owner: Integers, who: pd.Series) -> Integers:
+    """Read times that are whole steps from 1, and that no subject repeats."""
+    steps = tables.numbers(column, who)
+    remedy = "A chart takes one row a subject and step: 1, 2, 3 and so on."
+    bad = (steps < 1) | (steps != np.round(steps)) | (steps > LAST_STEP)
+    tables.refuse(column, bad, "is not a whole step from 1", remedy, who)
+    repeated = pd.DataFrame({"owner": owner, "step": steps}).duplicated()
+    tables.refuse(column, repeated, "has repeated steps", remedy, who)
+    return steps.astype(np.int64)
+
+
+def _by_subject(
+    column: pd.Series, values: np.ndarray, owner: Integers, who: pd.Series
+) -> np.ndarray:
+    """Return the one value that each subject has in a column."""
+    result = np.empty(owner.max() + 1, values.dtype)
+    result[owner] = values
+    remedy = "Give each subject one value."
+    varies = result[owner] != values
+    tables.refuse(column, varies, "differs within a subject", remedy, who)
+    return result
+
+
+def _check_lifespans(
+    lifespans: Floats,
+    steps: Integers,
+    times: pd.Series,
+    duration: Hashable,
+    who: pd.Series,
+) -> None:
+    """Refuse lifespans, given by row, that end before the steps or far after them."""
+    remedy = f"Remove those rows, or correct {duration!r}."
+    tables.refuse(times, steps > lifespans, "has steps after the lifespan", remedy, who)
+    if lifespans.max() > max(TIMES_THE_LAST_STEP * steps.max(), LONG_LIFESPAN):
+        raise SizeError(
+            f"Column {duration!r} reaches {lifespans.max():,.0f}, over "
+            f"{TIMES_THE_LAST_STEP:,} times the last step. Is it in the units of "
+            f"{times.name!r}?"
+        )

@@ -153,8 +153,7 @@ def read_times(
             tables.numbers(column, who, allow_missing=allow_missing), "numbers"
         )
     if not allow_missing:
-        remedy = "Fill them in, or remove those rows."
-        tables.refuse(column, times.missing, "has missing values", remedy, who)
+        tables.refuse_missing(column, times.missing, who)
     return times
 
 
@@ -223,15 +222,22 @@ def _parse(column: pd.Series, who: ArrayLike) -> tuple[pd.Series, frozenset[str]
     tables.refuse(column, unread, "has text that is no time", remedy, who)
     if is_elapsed:
         return parsed, frozenset()
+    offsets = _utc_offsets(text, column, who)
+    return (parsed if offsets else parsed.dt.tz_localize(None)), offsets
+
+
+def _utc_offsets(text: pd.Series, column: pd.Series, who: ArrayLike) -> frozenset[str]:
+    """Return the offsets that a column's timestamps, as `text`, end in: all or none."""
     timed = text.str.len() > len("2024-01-31")
-    tails = text.where(timed, "").where(text.notna()).str[-6:].drop_duplicates()
-    offsets = tails.dropna().str.extract(_OFFSET, expand=False).drop_duplicates()
+    tails = text.where(timed, "").where(text.notna()).str[-len("+01:00") :]
+    tails = tails.drop_duplicates().dropna()
+    offsets = tails.str.extract(_OFFSET, expand=False).drop_duplicates()
     if offsets.isna().all():
-        return parsed.dt.tz_localize(None), frozenset()
+        return frozenset()
     if offsets.hasnans:
         bare = text.notna() & ~(timed & text.str.extract(_OFFSET, expand=False).notna())
         problem = "has times with and without a UTC offset"
         remedy = "Write them all one way."
         tables.refuse(column, bare.to_numpy(bool, na_value=False), problem, remedy, who)
     shifts = (pd.Timestamp(f"2000-01-01 00:00{mark}").utcoffset() for mark in offsets)
-    return parsed, frozenset(str(timezone(shift)) for shift in shifts)
+    return frozenset(str(timezone(shift)) for shift in shifts)

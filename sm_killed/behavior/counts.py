@@ -11,11 +11,12 @@ from scipy.special import expit
 
 from .. import storage
 from ..core import tables
-from ..core.tables import Booleans, Floats
+from ..core.tables import Booleans, Floats, Integers
 from .bouts import find_bouts
+from .cells import Tally
 from .clock import DAY, SECONDS, Clock, read_hours
 from .records import Layout, read_log
-from .tally import Plan, Tally, tally
+from .tally import Plan, tally
 from .variances import BY_BLOCKS, COV_TYPES, HALF
 
 
@@ -80,15 +81,20 @@ class Counts:
             sides.append(np.where(seen > 0, seen, half * total / (half + total)))
         return np.log(sides[0] / sides[1])
 
-    def keys(self, repeats: int) -> dict[str, Any]:
-        """Return the columns that name each cell."""
-        keys = {
-            "subject": self.subjects.take(self.cells.subject.repeat(repeats)),
-            "window": self.cells.window.repeat(repeats),
+    def _long_table(
+        self, states: dict[str, Integers], columns: dict[str, np.ndarray]
+    ) -> pd.DataFrame:
+        """Unroll columns of shape (cells, k), whose k entries `states` label."""
+        cells, (repeats,) = self.cells, {len(codes) for codes in states.values()}
+        table = {
+            "subject": self.subjects.take(cells.subject.repeat(repeats)),
+            "window": cells.window.repeat(repeats),
         }
         if self.plan.hourly:
-            keys["hour"] = self.cells.hour.repeat(repeats)
-        return keys
+            table["hour"] = cells.hour.repeat(repeats)
+        for name, codes in states.items():
+            table[name] = self.states.take(np.tile(codes, len(cells.window)))
+        return pd.DataFrame(table | {name: c.ravel() for name, c in columns.items()})
 
     def fractions(self) -> pd.DataFrame:
         """Return one row a cell and state."""
@@ -103,9 +109,7 @@ class Counts:
             "fraction_var": cells.logit_var * slope**2,
             "bouts": cells.bouts,
         }
-        labels = {"state": self.states.take(np.tile(states, len(fraction)))}
-        values = {name: column.ravel() for name, column in columns.items()}
-        return pd.DataFrame(self.keys(len(states)) | labels | values)
+        return self._long_table({"state": states}, columns)
 
     def rates(self) -> pd.DataFrame:
         """Return one row a cell and ordered pair of states."""
@@ -122,12 +126,7 @@ class Counts:
             "log_rate": log_rate,
             "log_rate_var": log_rate_var,
         }
-        labels = {
-            "source": self.states.take(np.tile(source, len(count))),
-            "target": self.states.take(np.tile(target, len(count))),
-        }
-        values = {name: column.ravel() for name, column in columns.items()}
-        return pd.DataFrame(self.keys(len(source)) | labels | values)
+        return self._long_table({"source": source, "target": target}, columns)
 
     @cached_property
     def components(self) -> dict[str, tuple[int, ...]]:
@@ -220,31 +219,25 @@ def count_log(
     subject: Hashable,
     time: Hashable,
     state: Hashable,
-    duration: Hashable | None = None,
-    end: Hashable | None = None,
-    window: Any = None,
-    birth: Any = None,
-    death: Any = None,
-    hours: tuple[float, float] | None = None,
-    unobserved: Any = (),
-    states: Iterable[Any] | None = None,
-    max_gap: Any = None,
-    unit: str | None = None,
-    timezone: Any = None,
-    cov_type: str = "renewal",
-    blocks: str = "auto",
-    reader: Any = None,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
+    duration: Hashable | None,
+    end: Hashable | None,
+    window: Any,
+    birth: Any,
+    death: Any,
+    hours: tuple[float, float] | None,
+    unobserved: Any,
+    states: Iterable[Any] | None,
+    max_gap: Any,
+    unit: str | None,
+    timezone: Any,
+    cov_type: str,
+    blocks: str,
+    reader: Any,
+    n_jobs: int | None,
+    progress: bool | None,
 ) -> Counts:
     """Read a log and count it. The keywords are those of `summarize_behavior`."""
-    tables.choice("cov_type", cov_type, COV_TYPES)
-    tables.choice("blocks", blocks, ["auto", "intervals"])
-    tables.choice("unit", unit, [None, *SECONDS])
-    if blocks != "auto" and cov_type not in BY_BLOCKS:
-        raise ValueError("blocks= is for cov_type='sandwich' or 'jackknife'.")
-    if duration is not None and end is not None:
-        raise ValueError("Give duration= or end=, not both.")
+    _check_keywords(cov_type, blocks, unit, duration, end)
     hours = read_hours(hours)
     hidden = list(unobserved) if pd.api.types.is_list_like(unobserved) else [unobserved]
     given = {"birth": birth, "death": death}
@@ -270,15 +263,8 @@ def count_log(
         window=width,
     )
     plan = Plan(width, hours, hourly, cov_type, blocks, clock)
-    cells = tally(observed, plan)
-
-    if (observed.frame > 0).any():
-        resolution = np.median(observed.frame[observed.frame > 0])
-    else:
-        lengths = observed.bouts.length
-        resolution = np.quantile(lengths[lengths > 0], 0.01, method="lower")
     return Counts(
-        cells,
+        tally(observed, plan),
         read.subjects,
         observed.states,
         observed.origins,
@@ -286,10 +272,23 @@ def count_log(
         observed.max_gap,
         observed.ends(),
         observed.shares_at_risk(),
-        float(resolution),
+        observed.resolution(),
         plan,
         adjusted=not hourly,
     )
+
+
+def _check_keywords(
+    cov_type: str, blocks: str, unit: str | None, duration: Hashable, end: Hashable
+) -> None:
+    """Refuse the keywords that are wrong whatever the log holds."""
+    tables.choice("cov_type", cov_type, COV_TYPES)
+    tables.choice("blocks", blocks, ["auto", "intervals"])
+    tables.choice("unit", unit, [None, *SECONDS])
+    if blocks != "auto" and cov_type not in BY_BLOCKS:
+        raise ValueError("blocks= is for cov_type='sandwich' or 'jackknife'.")
+    if duration is not None and end is not None:
+        raise ValueError("Give duration= or end=, not both.")
 
 
 def _settle_clock(clock: Clock, layout: Layout, window: Any, by_hour: bool) -> Clock:

@@ -5,6 +5,7 @@ has the singular value decomposition V S U'. The columns of U are the patterns, 
 day's coefficients are its hourly values times U.
 """
 
+import inspect
 from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,9 +17,13 @@ from .. import storage
 from ..core.tables import Floats, Integers
 from .counts import Counts, count_log, log_rates
 from .markers import Markers
+from .summaries import summarize_behavior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MOST_MISSING = 0.5  # the share of a day's hours that may be filled in
+SIGN_TIE = 1e-9  # with no common cycle to follow, a pattern's sum settles its sign
 
 
 def daily_cycle(
@@ -46,8 +51,11 @@ def daily_cycle(
     -------
     DailyCycle
     """
-    options.update(subject=subject, time=time, state=state)
-    return DailyCycle(count_log(log, hourly=True, **options), bool(center))
+    keywords = inspect.signature(summarize_behavior).bind(
+        log, subject=subject, time=time, state=state, **options
+    )
+    keywords.apply_defaults()
+    return DailyCycle(count_log(hourly=True, **keywords.arguments), bool(center))
 
 
 class _Basis(NamedTuple):
@@ -193,6 +201,7 @@ class DailyCycle(Markers):
 
     @cached_property
     def _bases(self) -> dict[str, _Basis]:
+        """The patterns of each component, from subjects' hours pooled over days."""
         counts, cells, hours = self._counts, self._counts.cells, len(self._hours)
         _, subject = np.unique(cells.subject, return_inverse=True)
         key, size = subject * hours + self._slot, (subject.max() + 1) * hours
@@ -210,14 +219,7 @@ class DailyCycle(Markers):
                 moves = pooled(cells.transitions[:, i, target[0]])
                 values = log_rates(moves, pooled(counts.time_at_risk[:, i]))
             matrix = _fill(values.reshape(-1, hours))[0]
-            mean = matrix.mean(axis=0) * self._center
-            _, singular, rows = np.linalg.svd(matrix - mean, full_matrices=False)
-            vectors = rows[: len(self._numbers)].T
-            profile = matrix.mean(axis=0) - matrix.mean()
-            guide = profile * (not self._center) + 1e-9
-            vectors *= np.where(guide @ vectors < 0, -1, 1)
-            explained = singular[: len(self._numbers)] ** 2 / (singular @ singular or 1)
-            bases[name] = _Basis(mean, vectors, explained)
+            bases[name] = _decompose(matrix, len(self._numbers), self._center)
         return bases
 
     def _project(self, component: str) -> tuple[Floats, Floats]:
@@ -227,7 +229,7 @@ class DailyCycle(Markers):
         values[cells], variances[cells] = self._counts.component(component)
         missing = np.isnan(values)
         filled, error = _fill(values)
-        filled[missing.mean(axis=1) > 0.5] = np.nan
+        filled[missing.mean(axis=1) > MOST_MISSING] = np.nan
         mean, patterns, _ = self._bases[component]
         coefficients = (filled - mean) @ patterns
         # A filled hour has its own error, and repeats that of the hours seen.
@@ -239,6 +241,17 @@ class DailyCycle(Markers):
             + share**2 * variances.sum(axis=1, keepdims=True)
         )
         return coefficients, np.where(np.isnan(coefficients), np.nan, spread)
+
+
+def _decompose(matrix: Floats, count: int, center: bool) -> _Basis:
+    """Return the leading patterns of a matrix of subjects by hours."""
+    mean = matrix.mean(axis=0) * center
+    _, singular, rows = np.linalg.svd(matrix - mean, full_matrices=False)
+    patterns = rows[:count].T
+    common_cycle = matrix.mean(axis=0) - matrix.mean()
+    guide = common_cycle * (not center) + SIGN_TIE
+    patterns *= np.where(guide @ patterns < 0, -1, 1)
+    return _Basis(mean, patterns, singular[:count] ** 2 / (singular @ singular or 1))
 
 
 def _fill(matrix: Floats) -> tuple[Floats, float]:

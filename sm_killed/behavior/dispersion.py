@@ -7,17 +7,14 @@ with too few in all leans on the other subjects, and a log with too few on 1.
 """
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.parallel import compiled, run_threads
 from ..core.tables import Floats, Integers
+from .cells import Tally
 from .renewal import Trail, measure
 from .variances import HALF, UNSEEN_LOGIT_VAR
-
-if TYPE_CHECKING:
-    from .tally import Tally
 
 ENOUGH_EVENTS = 200  # a dispersion from these has an error of about 15 %
 EVENT_NOISE = 4.0  # the variance of its log under the Markov model, times the events
@@ -25,14 +22,17 @@ SMALLEST = 1e-6  # keeps the variance of clockwork positive
 
 # With fewer events, a window's summary is too far from normal to judge a variance by.
 COMMON = 10
-FEWEST_PAIRS = 8
+FEWEST_PAIRS = 8  # of neighboring windows, whose differences give a variance
 ALIKE = 2  # a window watched this many times less is no repeat of its neighbor
 # Differences of neighbors give the log of a variance a variance of 3 / pairs. This
 # is 4 times that, so that only a shortfall of two standard errors counts.
 PAIR_NOISE = 12.0
 
+# The rows of the running sums over cells, from which any range's dispersion follows.
+PRODUCTS, FLOORS, MARKOV, EVENTS = range(4)
 
-def apply_dispersions(cells: "Tally", trail: Trail) -> None:
+
+def apply_dispersions(cells: Tally, trail: Trail) -> None:
     """Turn the Markov variances of `cells` into the default ones, in place."""
     firsts = np.flatnonzero(np.diff(cells.subject, prepend=-1, append=-1))
     entries = np.add.reduceat(cells.transitions.sum(axis=1), firsts[:-1])
@@ -45,7 +45,7 @@ def apply_dispersions(cells: "Tally", trail: Trail) -> None:
 
 
 def _scale_state(
-    cells: "Tally", trail: Trail, firsts: Integers, hubs: Integers, state: int
+    cells: Tally, trail: Trail, firsts: Integers, hubs: Integers, state: int
 ) -> None:
     """Scale the variances of a state's logit, and of the rates out of it."""
     states = cells.exposure.shape[1]
@@ -80,44 +80,61 @@ def _pool(squares: Floats, markov: Floats, events: Floats, firsts: Integers) -> 
     """
     summaries, cells = markov.shape
     dispersions = np.ones((summaries, cells))
-    running = np.zeros((4, cells + 1))
-    counted = running[3]
+    running = np.zeros((EVENTS + 1, cells + 1))
     for row in range(summaries):
-        for cell in range(cells):
-            products, floors = squares[row, 0, cell], squares[row, 1, cell]
-            terms = products, floors, markov[row, cell], events[row, cell]
-            is_measured = not np.isnan(products)
-            for k, term in enumerate(terms):
-                running[k, cell + 1] = running[k, cell] + (term if is_measured else 0)
+        _accumulate(squares[row], markov[row], events[row], running)
         overall = _estimate(running, 0, cells, 0.0)
-
         for subject in range(len(firsts) - 1):
             first, stop = firsts[subject], firsts[subject + 1]
-            # The others have their full say below half of enough, and none from enough.
-            lacking = 1 - (counted[stop] - counted[first]) / ENOUGH_EVENTS
-            prior = overall * min(max(2 * lacking, 0), 1)
-            low = high = first
-            for cell in range(first, stop):
-                end = (counted[cell] + counted[cell + 1] + ENOUGH_EVENTS) / 2
-                end = min(max(end, counted[first] + ENOUGH_EVENTS), counted[stop])
-                while low < cell and counted[low + 1] < end - ENOUGH_EVENTS:
-                    low += 1
-                while high <= cell or (high < stop and counted[high] < end):
-                    high += 1
-                if markov[row, cell] > 0:
-                    dispersions[row, cell] = np.exp(
-                        _estimate(running, low, high, prior)
-                    )
+            _pool_subject(running, first, stop, overall, markov[row], dispersions[row])
     return dispersions
+
+
+@compiled(inline="always")
+def _accumulate(
+    squares: Floats, markov: Floats, events: Floats, running: Floats
+) -> None:
+    """Write one summary's running sums over the cells in which it was measured."""
+    for cell in range(len(markov)):
+        products, floors = squares[0, cell], squares[1, cell]
+        is_measured = not np.isnan(products)
+        for k, term in enumerate((products, floors, markov[cell], events[cell])):
+            running[k, cell + 1] = running[k, cell] + (term if is_measured else 0)
+
+
+@compiled(inline="always")
+def _pool_subject(
+    running: Floats,
+    first: int,
+    stop: int,
+    overall: float,
+    markov: Floats,
+    dispersions: Floats,
+) -> None:
+    """Slide a range with enough events along one subject's cells, `first` to `stop`."""
+    counted = running[EVENTS]
+    # The others have their full say below half of enough, and none from enough.
+    lacking = 1 - (counted[stop] - counted[first]) / ENOUGH_EVENTS
+    prior = overall * min(max(2 * lacking, 0), 1)
+    low = high = first
+    for cell in range(first, stop):
+        end = (counted[cell] + counted[cell + 1] + ENOUGH_EVENTS) / 2
+        end = min(max(end, counted[first] + ENOUGH_EVENTS), counted[stop])
+        while low < cell and counted[low + 1] < end - ENOUGH_EVENTS:
+            low += 1
+        while high <= cell or (high < stop and counted[high] < end):
+            high += 1
+        if markov[cell] > 0:
+            dispersions[cell] = np.exp(_estimate(running, low, high, prior))
 
 
 @compiled(inline="always")
 def _estimate(running: Floats, low: int, high: int, prior: float) -> float:
     """Return the log dispersion in a range of cells, shrunk toward `prior`."""
-    products = running[0, high] - running[0, low]
-    floors = running[1, high] - running[1, low]
-    markov = running[2, high] - running[2, low]
-    events = running[3, high] - running[3, low]
+    products = running[PRODUCTS, high] - running[PRODUCTS, low]
+    floors = running[FLOORS, high] - running[FLOORS, low]
+    markov = running[MARKOV, high] - running[MARKOV, low]
+    events = running[EVENTS, high] - running[EVENTS, low]
     if markov <= 0 or events <= 0:
         return prior
     log = np.log(max(max(products, floors) / markov, SMALLEST))
@@ -130,7 +147,7 @@ def _shrink(estimate: float, noise: float) -> float:
     return estimate - noise / estimate if estimate**2 > noise else 0.0
 
 
-def _limit_by_repeats(cells: "Tally") -> None:
+def _limit_by_repeats(cells: Tally) -> None:
     """Lower variances that exceed the whole change from one window to the next.
 
     That change holds a summary's error and more. It shows what no one window can:

@@ -13,7 +13,14 @@ from ..exceptions import SizeError
 from .cycle import DailyCycle, daily_cycle
 
 MAX_SUPPORT = 5_000_000
-TAIL = 1e-15
+TAIL = 1e-15  # the probability that a sum or an integral may leave out
+# An integral over a tail is taken a decade of probability at a time. It has converged
+# if the last decade adds little, and diverges if that adds about as much as the last
+# but one.
+DECADES = [0.5, *np.geomspace(0.1, TAIL, 15)]
+NEGLIGIBLE, NO_DECAY = 1e-9, 0.999
+INSTANTS = 1e12  # a day of so many makes a hypergeometric count binomial
+REACH = 7  # the standard deviations, and counts besides, past which its law is nil
 
 
 class Insufficiency(NamedTuple):
@@ -154,10 +161,9 @@ def _integral(true: Any, working: Any) -> float:
 
     total = 0.0
     for quantile in _quantiles(true):
-        edges = [0.5, *np.geomspace(0.1, TAIL, 15)]
         parts = [
             quad(log_ratio, a, b, (quantile,), epsabs=1e-12, full_output=True)[0]
-            for b, a in pairwise(edges)
+            for b, a in pairwise(DECADES)
         ]
         if not np.isfinite(parts).all():
             warnings.warn(
@@ -166,16 +172,22 @@ def _integral(true: Any, working: Any) -> float:
                 stacklevel=4,
             )
             return np.inf
-        # What lies beyond is a geometric series, which may diverge.
-        if parts[-1] >= max(0.999 * parts[-2], 1e-9):
-            return np.inf
         total += sum(parts)
-        if parts[-1] > 1e-9:
-            total += parts[-1] ** 2 / (parts[-2] - parts[-1])
+        total += _beyond(*parts[-2:])
+        if total == np.inf:
+            break
     return total
 
 
+def _beyond(before: float, last: float) -> float:
+    """Return the rest of a geometric series, from its last two terms."""
+    if last >= max(NO_DECAY * before, NEGLIGIBLE):
+        return np.inf
+    return last**2 / (before - last) if last > NEGLIGIBLE else 0.0
+
+
 def _of_cycle(cycle: DailyCycle, resolution: Any) -> tuple[float, float]:
+    """Return the divergence of daily rates from hourly ones, and the entropy."""
     counts, day, heads = cycle._counts, cycle._day, cycle._heads
     step = counts.resolution
     if resolution is not None:
@@ -192,7 +204,7 @@ def _of_cycle(cycle: DailyCycle, resolution: Any) -> tuple[float, float]:
         gain = xlogy(hourly, hourly / (np.maximum(daily, 1) * share[:, None])).sum()
         # By chance, a day's exits fall in its hours in proportion to their exposure,
         # and their targets are dealt out at random.
-        exits, instants = daily.sum(axis=1), np.full(len(share), 1e12)
+        exits, instants = daily.sum(axis=1), np.full(len(share), INSTANTS)
         chance = _chance_gain(exits, np.round(share * instants)[:, None], instants)
         chance *= _exit_dispersion(hourly, counts.cells.log_rate_var[seen, source])
         chance += _chance_gain(hourly.sum(axis=1), daily, exits)
@@ -224,7 +236,7 @@ def _chance_gain(drawn: Floats, marked: Floats, total: Floats) -> float:
             if n == 0 or good == 0:
                 continue
             mean = n * good / size
-            reach = 7 * np.sqrt(mean * (1 - good / size)) + 7
+            reach = REACH * np.sqrt(mean * (1 - good / size)) + REACH
             k = np.ceil(max(0, n + good - size, mean - reach))
             chance, mass, gain = 1.0, 0.0, 0.0
             while k <= min(n, good, mean + reach):

@@ -15,6 +15,7 @@ from .charts import plot_event_history
 from .counts import Counts
 from .lifespans import Lifespans, read_lifespans
 from .screen import screen
+from .segments import enumerate_parts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -120,14 +121,7 @@ class Markers(ABC):
         for name in names:
             value, variance = (np.append(x, np.nan)[rows] for x in self._marker(name))
             columns += [(name, value), (f"{name}_var", variance)]
-        labels = pd.Index([name for name, _ in columns + outcome])
-        if labels.has_duplicates:
-            raise DataError(
-                f"The frame would have two columns {labels[labels.duplicated()][0]!r}. "
-                "If the lifespans have that column, name it in its keyword (such as "
-                "event=) or drop it; otherwise rename the state."
-            )
-        return pd.DataFrame(dict(columns + outcome))
+        return _frame_of(columns + outcome)
 
     def screen(
         self,
@@ -236,11 +230,22 @@ class Markers(ABC):
     def _align(self, lives: Lifespans, keep_last: bool) -> tuple[Integers, ...]:
         """Return each window lived: its subject, number and row of markers, or -1."""
         begins = np.cumsum(lives.duration) - lives.duration
-        owner = np.repeat(np.arange(len(begins)), lives.duration)
-        window = np.arange(len(owner)) - begins[owner] + 1
+        owner, earlier = enumerate_parts(lives.duration)
         subject, seen = lives.position[self._rows[0]], self._rows[1]
         last = lives.duration - (lives.event & (lives.overrun | (not keep_last)))
         used = np.flatnonzero(seen <= last[subject])
         rows = np.full(len(owner), -1)
         rows[begins[subject[used]] + seen[used] - 1] = used
-        return owner, window, rows
+        return owner, earlier + 1, rows
+
+
+def _frame_of(columns: list[tuple[Any, Any]]) -> pd.DataFrame:
+    """Return a frame of named columns, none of which may hide another."""
+    labels = pd.Index([name for name, _ in columns])
+    if labels.has_duplicates:
+        raise DataError(
+            f"The frame would have two columns {labels[labels.duplicated()][0]!r}. "
+            "If the lifespans have that column, name it in its keyword (such as "
+            "event=) or drop it; otherwise rename the state."
+        )
+    return pd.DataFrame(dict(columns))

@@ -20,7 +20,8 @@ COUNT_EVENTS = (
 FEWEST_ROWS = 30  # fewer show no shape
 FEWEST_EVENTS = 3  # one or two bouts of a state may have been rounded to nothing
 SAMPLE = 10_000  # bouts, to tell whether all have one length
-MANY_INTERVALS = 20
+ONE_LENGTH, MOST_BOUTS = 0.05, 0.9  # they have, if most are within this share of it
+MANY_INTERVALS = 20  # a subject: so many gaps are no accidents of recording
 MANY_VALUES = 20  # few lists of behaviors are longer
 FLEETING = 2  # rows: a count changes at almost every one, and a state lasts
 RARE_ROWS, RARE_SHARE = 30, 1e-3  # the largest count of a sample is below one of these
@@ -55,7 +56,7 @@ def _are_counts(values: Floats, codes: Integers, bouts: Bouts, frame: Floats) ->
     if np.isnan(frame).all():  # bouts of one length are the bins of a counter
         lengths = bouts.length[:: 1 + len(step) // SAMPLE]
         step[:] = np.median(lengths)
-        if np.isclose(lengths, step[0], rtol=0.05).mean() < 0.9:
+        if np.isclose(lengths, step[0], rtol=ONE_LENGTH).mean() < MOST_BOUTS:
             return False
     if not step.all():
         return False

@@ -27,6 +27,9 @@ from .clock import Clock, Times, read_times
 MAX_STATES = 500
 STRETCH = 200_000  # the fewest rows that are joined at a time
 CSV_ROWS = 1_000_000  # the rows of a file that are read at a time
+ROW_NUMBERS = 10_000  # more subjects than this, with one row each, are row numbers
+THREADED_ROWS = 20_000  # the rows a subject from which threads repay their cost
+FIRST_RUNS = 20 * MAX_STATES  # enough to refuse a column of ids before it is all read
 
 
 @dataclass(frozen=True)
@@ -189,7 +192,7 @@ def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
     who = tables.column(frame, layout.subject)
     heads = tables.run_starts(who)
     owners, subjects = _labels(who.iloc[heads], None)
-    if len(subjects) == len(frame) > 10_000 and not compress:
+    if len(subjects) == len(frame) > ROW_NUMBERS and not compress:
         raise SizeError(
             f"Each of the {len(frame):,} rows has a subject of its own. Is "
             f"{layout.subject!r} a row number, and not the animal?"
@@ -204,7 +207,7 @@ def _read_table(table: Any, layout: Layout, compress: bool) -> Piece | None:
     def block(rows: slice) -> Block:
         return Block(Records(*(column[rows] for column in grouped)).sorted(), compress)
 
-    is_large = len(frame) > 20_000 * len(ranges)
+    is_large = len(frame) > THREADED_ROWS * len(ranges)
     blocks = run_threads(block, ranges) if is_large else list(map(block, ranges))
 
     dates = {
@@ -241,7 +244,7 @@ def _read_states(
             "the labels 'None' and 'NA' as missing, unless keep_default_na=False."
         )
         tables.refuse(values, blank, "has missing labels", remedy, owners)
-    _check_states(values.iloc[: 20 * MAX_STATES].nunique(), column.name)
+    _check_states(values.iloc[:FIRST_RUNS].nunique(), column.name)
     codes = np.full(len(heads), -1, np.int16)
     rows = ~blank if blank.any() else slice(None)
     codes[rows], states = _labels(values.iloc[rows], owners.iloc[rows])

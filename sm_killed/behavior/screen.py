@@ -7,8 +7,10 @@ law comes from drawing the deaths at random from each risk set, for all markers 
 once, and Westfall and Young's step-down gives family-wise p-values.
 """
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,20 @@ from ..exceptions import DataError, SizeError
 MAX_ENTRIES = 250_000_000  # markers times windows at risk
 MAX_DRAWS = 10_000_000
 WORK = 200_000_000  # about the additions in one task
+DRAW_COST = 20  # choosing one death at random takes about so many additions
+MOST_DRAWS_A_TASK = 2_500  # so that a small screen has tasks to share out too
+ONE_DEATH = 0.25  # the most variance that a rank from -1/2 to 1/2 can have
+TIE = 1e-5  # scores this close are equal: ranks are held in single precision
+
+
+class _RiskSets(NamedTuple):
+    """The windows lived at each age with a death, in order of age."""
+
+    rows: Integers  # among all the windows lived
+    age: Integers  # the risk set of each row
+    died: Booleans
+    size: Integers  # (risk sets,)
+    dead: Integers  # (risk sets,)
 
 
 def screen(
@@ -41,51 +57,77 @@ def screen(
     for keyword, value in {"history": history, "draws": draws}.items():
         if not isinstance(value, Integral) or value < 1:
             raise ValueError(f"{keyword}={value!r} must be a whole number from 1.")
-    if not dies.any():
-        raise DataError("No subject died, so there is nothing to screen against.")
-    at_risk = np.flatnonzero(np.bincount(window, dies)[window] > 0)
-    if len(markers) * len(at_risk) > MAX_ENTRIES or draws > MAX_DRAWS:
+    sets = _risk_sets(window, dies)
+    if len(markers) * len(sets.rows) > MAX_ENTRIES or draws > MAX_DRAWS:
         raise SizeError(
             f"A screen takes up to {MAX_DRAWS:,} draws and {MAX_ENTRIES:,} values, and "
-            f"this has {len(markers):,} markers on {len(at_risk):,} windows at risk. "
+            f"this has {len(markers):,} markers on {len(sets.rows):,} windows at risk. "
             "Choose some with markers=, or use longer windows."
         )
-    at_risk = at_risk[np.argsort(window[at_risk], kind="stable")]
-    died = dies[at_risk]
-    _, age, size = np.unique(window[at_risk], return_inverse=True, return_counts=True)
-    dead = np.bincount(age[died])
-    earliest = at_risk - np.minimum(window[at_risk] - 1, history)
-    rank = partial(_ranks, rows=rows, starts=earliest, stops=at_risk, age=age)
+    earliest = sets.rows - np.minimum(window[sets.rows] - 1, history)
+    rank = partial(_ranks, rows=rows, starts=earliest, stops=sets.rows, age=sets.age)
     run = partial(run_tasks, n_jobs=n_jobs, progress=progress, description="Screening")
     ranks = np.column_stack(run(rank, list(markers.values())))
-
-    deaths = np.isfinite(ranks[died]).sum(axis=0)
-    ranks = np.nan_to_num(ranks, copy=False)
-    score = ranks[died].sum(axis=0, dtype=float)
-    weight = dead * (size - dead) / (size * np.maximum(size - 1, 1))
-    variance = np.einsum("i,ij,ij->j", weight[age], ranks, ranks)
+    deaths = np.isfinite(ranks[sets.died]).sum(axis=0)
     if not deaths.any():
         raise DataError(
             "No death can be compared with another subject: none has a marker in the "
             f"{history} windows before it. Check the lifespans, or raise history=."
         )
+
+    ranks = np.nan_to_num(ranks, copy=False)
+    score, variance = _scores(ranks, sets)
     # One death's worth of variance keeps a rare marker from ruling the maximum.
-    spread = np.sqrt(variance + 0.25)
+    spread = np.sqrt(variance + ONE_DEATH)
     order = np.argsort(-np.abs(score) / spread, kind="stable")
-    each = int(np.clip(WORK // (dead.sum() * (len(markers) + 20)), 1, 2_500))
-    sizes = np.diff(np.arange(0, draws, each), append=draws)
     ranks = np.ascontiguousarray(ranks[:, order])
-    redraw = partial(_redraw, ranks, size, dead, np.abs(score[order]), spread[order])
-    tasks = list(zip(seeds(rng, len(sizes)), sizes, strict=True))
-    alone, together = (1 + np.sum(run(redraw, tasks), axis=0)) / (1 + draws)
+    pvalue, adjusted = _step_down(
+        ranks, sets, score[order], spread[order], draws, rng, run
+    )
     result = {
         "deaths": deaths[order],
         "concordance": (0.5 + score / np.maximum(deaths, 1))[order],
         "z": (score / np.sqrt(np.where(variance > 0, variance, np.inf)))[order],
-        "pvalue": alone,
-        "adjusted": np.maximum.accumulate(together),
+        "pvalue": pvalue,
+        "adjusted": adjusted,
     }
     return pd.DataFrame(result, pd.Index(list(markers), name="marker")[order])
+
+
+def _risk_sets(window: Integers, dies: Booleans) -> _RiskSets:
+    if not dies.any():
+        raise DataError("No subject died, so there is nothing to screen against.")
+    rows = np.flatnonzero(np.bincount(window, dies)[window] > 0)
+    rows = rows[np.argsort(window[rows], kind="stable")]
+    _, age, size = np.unique(window[rows], return_inverse=True, return_counts=True)
+    return _RiskSets(rows, age, dies[rows], size, np.bincount(age[dies[rows]]))
+
+
+def _scores(ranks: np.ndarray, sets: _RiskSets) -> tuple[Floats, Floats]:
+    """Return each marker's score, and its variance if deaths are drawn at random."""
+    size, dead = sets.size, sets.dead
+    weight = dead * (size - dead) / (size * np.maximum(size - 1, 1))
+    variance = np.einsum("i,ij,ij->j", weight[sets.age], ranks, ranks)
+    return ranks[sets.died].sum(axis=0, dtype=float), variance
+
+
+def _step_down(
+    ranks: np.ndarray,
+    sets: _RiskSets,
+    score: Floats,
+    spread: Floats,
+    draws: int,
+    rng: Seed,
+    run: Callable[..., Any],
+) -> tuple[Floats, Floats]:
+    """Return plain and family-wise p-values, of markers that come strongest first."""
+    additions = sets.dead.sum() * (len(score) + DRAW_COST)
+    each = int(np.clip(WORK // additions, 1, MOST_DRAWS_A_TASK))
+    sizes = np.diff(np.arange(0, draws, each), append=draws)
+    tasks = list(zip(seeds(rng, len(sizes)), sizes, strict=True))
+    redraw = partial(_redraw, ranks, sets.size, sets.dead, np.abs(score), spread)
+    alone, together = (1 + np.sum(run(redraw, tasks), axis=0)) / (1 + draws)
+    return alone, np.maximum.accumulate(together)
 
 
 def _ranks(
@@ -117,7 +159,7 @@ def _redraw(
     """Count the draws that reach each score: alone, and among the markers after it."""
     seed, draws = task
     scores = _null_scores(np.random.default_rng(seed), ranks, size, dead, draws)
-    scores = np.abs(scores) + 1e-5  # a tie counts
+    scores = np.abs(scores) + TIE  # a tie counts
     largest = np.maximum.accumulate((scores / spread)[:, ::-1], axis=1)[:, ::-1]
     return np.sum([scores >= observed, largest >= observed / spread], axis=1)
 
@@ -130,6 +172,7 @@ def _null_scores(
     dead: Integers,
     draws: int,
 ) -> Floats:
+    """Return scores (draws, markers) with each age's deaths drawn by a shuffle."""
     scores = np.zeros((draws, ranks.shape[1]))
     first = 0
     for age in range(len(size)):

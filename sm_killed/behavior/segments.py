@@ -1,4 +1,4 @@
-"""Bouts; their parts, each within one cell; and the two things done to those."""
+"""Bouts; their parts, each within one cell; and how to cut and count those."""
 
 from typing import Any, NamedTuple
 
@@ -62,3 +62,9 @@ def count(segments: Segments, cells: int, states: int) -> tuple[Floats, Integers
         exposure.reshape(cells, states).astype(float, copy=False),
         transitions.reshape(cells, states, states),
     )
+
+
+def enumerate_parts(sizes: Integers) -> tuple[Integers, Integers]:
+    """For wholes of some sizes, return each part's whole and its place, from 0."""
+    whole = np.repeat(np.arange(len(sizes)), sizes)
+    return whole, np.arange(len(whole)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

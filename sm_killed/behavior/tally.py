@@ -13,17 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.parallel import run_threads
-from ..core.tables import Floats, Integers
+from ..core.tables import Booleans, Floats, Integers
 from ..exceptions import DataError, SizeError
 from .bouts import Observed
+from .cells import Tally
 from .clock import HOUR, Clock
 from .dispersion import apply_dispersions
 from .renewal import Trail
-from .segments import Bouts, Segments, count, split
+from .segments import Bouts, Segments, count, enumerate_parts, split
 from .variances import MAX_ENTRIES, estimate
 
 MAX_CELLS = 5_000_000
-BATCH = 100_000  # about the segments, or entries / 4, that one task holds
+# Against that limit, a split at the clock costs a tenth of a cell. Windows far from
+# the origin lose precision even if few are observed, so they count too.
+TICKS_A_CELL, SKIPPED_A_CELL = 10, 1e5
+
+# A batch is sized by its memory, in units of one segment's.
+BATCH = 100_000
+ENTRIES_A_SEGMENT, LEAST_CELL_COST = 4, 10  # a cell has states**2 entries
+BLOCK_ENTRIES_A_SEGMENT = 20  # so has an observation interval, of several bouts
+MARGIN = 4  # the bouts before a batch: those that reach into it, and those they follow
 
 
 @dataclass(frozen=True)
@@ -45,19 +54,18 @@ class Plan:
         minutes = [round(60 * hour) for hour in self.hours or ()]
         return 60 * math.gcd(60, *minutes) / (self.clock.seconds or np.nan)
 
+    @property
+    def cell_width(self) -> float:
+        """The shortest stretch of time at whose edges a new cell may begin."""
+        return min(self.window, self.tick) if self.hourly else self.window
 
-class Tally(NamedTuple):
-    """The sufficient statistics of each cell with any observed time."""
 
-    subject: Integers  # (cells,)
-    window: Integers  # (cells,)
-    hour: Integers  # (cells,), 0 unless hourly
-    exposure: Floats  # (cells, states), (5.8)
-    visits: Integers  # (cells, states), bouts seen in whole or in part
-    bouts: Integers  # (cells, states), (5.7)
-    transitions: Integers  # (cells, states, states), (5.6)
-    logit_var: Floats  # (cells, states)
-    log_rate_var: Floats  # (cells, states, states)
+class _Batch(NamedTuple):
+    """One task: it counts the cells from `low` up to `high`, as (subject, window)."""
+
+    rows: slice  # the bouts that it needs
+    low: tuple[int, int]
+    high: tuple[int, int]
 
 
 def tally(observed: Observed, plan: Plan) -> Tally:
@@ -81,26 +89,37 @@ def _concatenate(records: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
     return map(np.concatenate, zip(*records, strict=True))
 
 
-def _batches(bouts: Bouts, plan: Plan, states: int) -> list[tuple[Any, ...]]:
-    """Refuse too many cells; cut the rest into ranges of rows and of windows."""
-    width = min(plan.window, plan.tick) if plan.hourly else plan.window
+def _cells_added(bouts: Bouts, plan: Plan) -> Floats:
+    """Return the cells that each bout reaches, and the one before it does not."""
+    width = plan.cell_width
     first = np.floor(bouts.start / width)
     last = np.maximum(np.ceil((bouts.start + bouts.length) / width) - 1, first)
     cells = last - first
     cells[1:] += (first[1:] != last[:-1]) | (bouts.subject[1:] != bouts.subject[:-1])
-    total = cells.sum() + 1
-    # Splitting at the clock costs a tenth of a cell; far windows lose precision.
+    return cells
+
+
+def _check_size(bouts: Bouts, cells: Floats, plan: Plan, states: int) -> None:
+    """Refuse too many cells, before any is made."""
+    farthest = np.ceil((bouts.start + bouts.length).max() / plan.cell_width) - 1
     ticks = bouts.length.sum() / plan.tick
+    size = max(cells.sum() + 1, farthest / SKIPPED_A_CELL, ticks / TICKS_A_CELL)
     most = min(MAX_CELLS, MAX_ENTRIES // states**2)
-    if (size := max(total, last.max() / 1e5, ticks / 10)) > most:
+    if size > most:
         raise SizeError(
             f"The log comes to about {size:.3g} windows or hours, and the limit for "
             f"{states} states is {most:,}. Is window={plan.window:g} in the units of "
             "the log's times, and are the durations?"
         )
-    # Robust variances hold a matrix of counts for each block of bouts.
-    each = 1 + (plan.blocks == "intervals") * states**2 / 20
-    work = np.cumsum(each + cells * max(states**2 / 4, 10) + bouts.length / plan.tick)
+
+
+def _batches(bouts: Bouts, plan: Plan, states: int) -> list[_Batch]:
+    """Divide the bouts into tasks of about equal memory, or refuse too many cells."""
+    cells = _cells_added(bouts, plan)
+    _check_size(bouts, cells, plan, states)
+    bout_cost = 1 + (plan.blocks == "intervals") * states**2 / BLOCK_ENTRIES_A_SEGMENT
+    cell_cost = max(states**2 / ENTRIES_A_SEGMENT, LEAST_CELL_COST)
+    work = np.cumsum(bout_cost + cells * cell_cost + bouts.length / plan.tick)
     # A batch owns the windows from that of its first bout to that of the next batch's.
     cuts = np.unique(np.searchsorted(work, np.arange(0, work[-1], BATCH)))
     marks = [(bouts.subject[c], int(bouts.start[c] // plan.window)) for c in cuts]
@@ -113,60 +132,37 @@ def _batches(bouts: Bouts, plan: Plan, states: int) -> list[tuple[Any, ...]]:
         return low + np.searchsorted(bouts.start[low:high], window * plan.window)
 
     rows = [row(*mark) for mark in marks]
-    # The margin holds the bouts that reach into the batch, and those they follow.
     return [
-        (slice(max(rows[i] - 4, 0), rows[i + 1] + 1), marks[i], marks[i + 1])
+        _Batch(slice(max(rows[i] - MARGIN, 0), rows[i + 1] + 1), marks[i], marks[i + 1])
         for i in range(len(marks) - 1)
     ]
 
 
-def _tally_batch(observed: Observed, plan: Plan, batch: Any) -> Any:
-    """Return a batch's `Tally` and `Trail`, or None if nothing in it is kept."""
-    rows, low, high = batch
-    bouts = observed.bouts.take(rows)
-    states = len(observed.states)
-    before = np.roll(bouts.state, 1)
-    source = np.where(bouts.joined & (before != bouts.state), before, -1)
-    pieces = Segments(bouts.subject, *bouts[1:], source)
-
-    pieces, window, _ = _split_evenly(pieces, 0.0, plan.window, observed.rounding)
-    subject = pieces.cell
-    keep = _from(subject, window, low) & ~_from(subject, window, high)
+def _tally_batch(
+    observed: Observed, plan: Plan, batch: _Batch
+) -> tuple[Tally, Trail] | None:
+    """Count a batch's cells, or return None if nothing in it is kept."""
+    pieces, window, keep = _split_at_windows(observed, plan, batch)
     hour = np.zeros(len(window), np.int64)
     if np.isfinite(plan.tick):
-        # Clocks change by whole hours, so the hours' edges keep their phase.
-        phase = plan.clock.time_of_day(observed.origins[subject], 0.0) % HOUR
-        phase /= plan.clock.seconds or np.nan
-        pieces, _, parent = _split_evenly(pieces, phase, plan.tick, observed.rounding)
-        subject, window, keep = pieces.cell, window[parent], keep[parent]
-        inside = pieces.start + np.maximum(
-            pieces.length / 2, observed.rounding[subject]
-        )
-        clock = plan.clock.time_of_day(observed.origins[subject], inside) / HOUR
+        pieces, parent, clock = _split_at_clock(pieces, observed, plan)
+        window, keep = window[parent], keep[parent]
         if plan.hours is not None:
             opens, closes = plan.hours
             keep &= (clock - opens) % 24 < ((closes - opens) % 24 or 24)
         hour = clock.astype(np.int64) % 24 * plan.hourly
-
-    is_new = np.append(True, (np.diff(subject) != 0) | (np.diff(window) != 0))
-    key = np.cumsum(is_new) * 24 + hour
-    keep &= np.bincount(key, pieces.length * keep)[key] > 0
-    if not keep.any():
+    gathered = _gather_by_cell(pieces, window, hour, keep)
+    if gathered is None:
         return None
-    joined = pieces.joined & np.append(False, keep[:-1] & (np.diff(key) == 0))
-    order = np.flatnonzero(keep)
-    order = order[np.argsort(key[order], kind="stable")]
-    is_new = np.append(True, np.diff(key[order]) != 0)
-    heads = order[is_new]
-    segments = pieces._replace(joined=joined).take(order)
-    segments = segments._replace(cell=np.cumsum(is_new) - 1)
+    segments, heads = gathered
 
+    states = len(observed.states)
     exposure, transitions = count(segments, len(heads), states)
     visits, complete = _visits(segments, len(heads), states)
     logit_var, log_rate_var = estimate(
         segments, exposure, transitions, visits, plan.cov_type, plan.blocks
     )
-    keys = subject[heads].astype(np.int64), window[heads] + 1, hour[heads]
+    keys = pieces.cell[heads].astype(np.int64), window[heads] + 1, hour[heads]
     sizes = np.bincount(segments.cell)
     return (
         Tally(*keys, exposure, visits, complete, transitions, logit_var, log_rate_var),
@@ -174,7 +170,59 @@ def _tally_batch(observed: Observed, plan: Plan, batch: Any) -> Any:
     )
 
 
-def _from(subject: Any, window: Integers, mark: tuple[int, int]) -> Any:
+def _split_at_windows(
+    observed: Observed, plan: Plan, batch: _Batch
+) -> tuple[Segments, Integers, Booleans]:
+    """Return pieces of bouts, their windows from 0, and which are the batch's own.
+
+    Until `_gather_by_cell`, a piece's ``cell`` is its subject.
+    """
+    bouts = observed.bouts.take(batch.rows)
+    before = np.roll(bouts.state, 1)
+    source = np.where(bouts.joined & (before != bouts.state), before, -1)
+    pieces = Segments(bouts.subject, *bouts[1:], source)
+    pieces, window, _ = _split_evenly(pieces, 0.0, plan.window, observed.rounding)
+    subject = pieces.cell
+    is_own = _from(subject, window, batch.low) & ~_from(subject, window, batch.high)
+    return pieces, window, is_own
+
+
+def _split_at_clock(
+    pieces: Segments, observed: Observed, plan: Plan
+) -> tuple[Segments, Integers, Floats]:
+    """Return finer pieces, the row that each came from, and its hour of the day."""
+    # Clocks change by whole hours, so the hours' edges keep their phase.
+    phase = plan.clock.time_of_day(observed.origins[pieces.cell], 0.0) % HOUR
+    phase /= plan.clock.seconds or np.nan
+    pieces, _, parent = _split_evenly(pieces, phase, plan.tick, observed.rounding)
+    subject = pieces.cell
+    inside = pieces.start + np.maximum(pieces.length / 2, observed.rounding[subject])
+    clock = plan.clock.time_of_day(observed.origins[subject], inside) / HOUR
+    return pieces, parent, clock
+
+
+def _gather_by_cell(
+    pieces: Segments, window: Integers, hour: Integers, keep: Booleans
+) -> tuple[Segments, Integers] | None:
+    """Sort the kept pieces into the cells that have any time, if there are such.
+
+    Also return the row in `pieces` of each cell's first.
+    """
+    is_new = np.append(True, (np.diff(pieces.cell) != 0) | (np.diff(window) != 0))
+    key = np.cumsum(is_new) * 24 + hour
+    keep = keep & (np.bincount(key, pieces.length * keep)[key] > 0)
+    if not keep.any():
+        return None
+    joined = pieces.joined & np.append(False, keep[:-1] & (np.diff(key) == 0))
+    order = np.flatnonzero(keep)
+    order = order[np.argsort(key[order], kind="stable")]
+    is_new = np.append(True, np.diff(key[order]) != 0)
+    segments = pieces._replace(joined=joined).take(order)
+    return segments._replace(cell=np.cumsum(is_new) - 1), order[is_new]
+
+
+def _from(subject: Any, window: Integers, mark: tuple[int, int]) -> Booleans:
+    """Mark the cells at or after a subject and window."""
     return (subject > mark[0]) | ((subject == mark[0]) & (window >= mark[1]))
 
 
@@ -186,9 +234,8 @@ def _split_evenly(
     first = np.floor((start + slack) / width).astype(np.int64)
     last = np.ceil((start + pieces.length - slack) / width).astype(np.int64) - 1
     cuts = np.maximum(last - first, 0)
-    cut = np.repeat(np.arange(len(cuts)), cuts)
-    nth = np.arange(len(cut)) - np.repeat(np.cumsum(cuts) - cuts, cuts) + 1
-    pieces, parent = split(pieces, cut, (first[cut] + nth) * width - start[cut])
+    cut, nth = enumerate_parts(cuts)
+    pieces, parent = split(pieces, cut, (first[cut] + nth + 1) * width - start[cut])
     slot = (first - np.cumsum(cuts + 1) + cuts + 1)[parent] + np.arange(len(parent))
     return pieces, slot, parent
 

@@ -17,7 +17,10 @@ from statsmodels.iolib.table import SimpleTable
 
 from .tables import Floats
 
-WIDTH = 78
+WIDTH = 78  # that of statsmodels' summaries
+# Outside this range, fixed decimals would show too few digits or too many.
+_FIXED_FROM, _FIXED_TO = 0.01, 1e5
+_SAME_SUMS = 1e-9  # the share by which the order of the rows may change `moments`
 
 # A spreadsheet runs a cell that starts with one of these marks, unless it is a number.
 _FORMULA = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
@@ -47,7 +50,7 @@ def escape_latex(text: str) -> str:
 
 def number(value: float, digits: int = 4) -> str:
     """Format an estimate so that small and large values keep their digits."""
-    if value != 0 and not 0.01 <= abs(value) < 1e5:
+    if value != 0 and not _FIXED_FROM <= abs(value) < _FIXED_TO:
         return f"{value:.{digits}g}"
     return f"{value:.{digits}f}"
 
@@ -244,10 +247,12 @@ def _with_one_outcome(results: Mapping[str, Any]) -> list[str]:
     def is_same(one: Floats | None, other: Floats | None) -> bool:
         if one is None or other is None or len(one) != len(other):
             return False
-        return np.allclose(one, other, rtol=1e-9, atol=0)
+        return np.allclose(one, other, rtol=_SAME_SUMS, atol=0)
 
     alike = [
         [k for k in outcomes if is_same(outcomes[k], own)] for own in outcomes.values()
     ]
     largest = max(alike, key=len)
-    return list(results) if len(results) == 1 else largest * (len(largest) > 1)
+    if len(results) == 1:
+        return list(results)
+    return largest if len(largest) > 1 else []

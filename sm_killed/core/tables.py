@@ -25,6 +25,13 @@ Booleans = NDArray[np.bool_]
 # The words for 0 and 1 that spreadsheets and R write, in lower case.
 _NO_AND_YES = (("no", "yes"), ("n", "y"), ("f", "t"))
 _NOT_AVAILABLE = ("", "na", "nan", "n/a")
+_HEADER_ROWS = 20  # how far down a file's header is looked for
+_EXAMPLE_ROWS = 1000  # the offending rows among which an error finds its examples
+_FILL_OR_REMOVE = "Fill them in, or remove those rows."
+STAY_FINITE = (
+    "The log or logit of 0 is a common cause: use a transformation that stays finite, "
+    "such as np.log1p."
+)
 
 
 def as_pandas(data: Any) -> Any:
@@ -74,19 +81,7 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
         raise DataError(f"Give the name of one column, not a {type(name).__name__}.")
     name = name.strip() if isinstance(name, str) else name
     if name not in frame.columns:
-        names = [str(c) for c in frame.columns]
-        folded = {fold(c): c for c in names}
-        if len(names) == 1 and any(mark in names[0] for mark in ",;\t| "):
-            hint = "The table has one column: read the file with the right sep=."
-        elif name in frame.index.names and name is not None:
-            hint = "It is in the index: use reset_index()."
-        elif (frame.iloc[:20].astype(str) == str(name)).any(axis=None):
-            hint = "The header is lower down: read the file with skiprows=."
-        elif close := get_close_matches(fold(name), folded, 1):
-            hint = f"Did you mean {folded[close[0]]!r}?"
-        else:
-            hint = f"Its columns are {_some(names, 12)}."
-        raise DataError(f"The table has no column {name!r}. {hint}")
+        raise DataError(f"The table has no column {name!r}. {_hint(frame, name)}")
     values = frame[name]
     if isinstance(values, pd.DataFrame):
         raise DataError(f"Several columns are named {name!r}. Keep one of them.")
@@ -140,6 +135,11 @@ def refuse(
         _raise(values, rows, problem, remedy, who)
 
 
+def refuse_missing(values: pd.Series, bad: ArrayLike, who: ArrayLike | None) -> None:
+    """Raise a `DataError` about the rows that lack a value, if any."""
+    refuse(values, bad, "has missing values", _FILL_OR_REMOVE, who)
+
+
 def numbers(
     values: pd.Series,
     who: ArrayLike | None = None,
@@ -164,14 +164,9 @@ def numbers(
         result = values.to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(result).all():
         if not allow_missing:
-            remedy = "Fill them in, or remove those rows."
-            refuse(values, np.isnan(result), "has missing values", remedy, who)
+            refuse_missing(values, np.isnan(result), who)
         if not allow_infinite:
-            remedy = (
-                "The log or logit of 0 is a common cause: use a transformation "
-                "that stays finite, such as np.log1p."
-            )
-            refuse(values, np.isinf(result), "has infinite values", remedy, who)
+            refuse(values, np.isinf(result), "has infinite values", STAY_FINITE, who)
     if nonnegative:
         remedy = "It must be zero or more; check for codes that mean missing."
         refuse(values, result < 0, "has negative values", remedy, who)
@@ -218,8 +213,7 @@ def labels(
     """
     codes, uniques = pd.factorize(values, sort=True)
     found = pd.Index(np.asarray(uniques), name=values.name)
-    remedy = "Fill them in, or remove those rows."
-    refuse(values, codes < 0, "has missing labels", remedy, who)
+    refuse(values, codes < 0, "has missing labels", _FILL_OR_REMOVE, who)
     if found.dtype.kind == "f":
         remedy = "Distinct labels may have merged: read the column with dtype=str."
         huge = np.abs(found.to_numpy()) >= 2 ** (np.finfo(found.dtype).nmant + 1)
@@ -227,22 +221,7 @@ def labels(
         if (found % 1 == 0).all():  # an empty row turns integers into floats
             found = found.astype(np.int64)
     elif is_text(found):
-        folded = pd.Index([fold(label) for label in found.tolist()], dtype=object)
-        refuse(values, (folded == "")[codes], "has missing labels", remedy, who)
-        if meant or isinstance(values.dtype, pd.CategoricalDtype):
-            folded = found.astype(str)  # 1 and "1" would still print alike
-        if folded.has_duplicates:
-            twins = found[folded.duplicated(keep=False)]
-            problem = (
-                "has labels that differ only by case or spaces: "
-                f"{_some(twins.tolist(), 6)}"
-            )
-            bad = folded.duplicated(keep=False)[codes]
-            remedy = (
-                "Spell each label one way. If they are meant to differ, as genotypes "
-                "are, make the column a Categorical, or write C(name) in a formula."
-            )
-            refuse(values, bad, problem, remedy, who)
+        _check_spellings(values, codes, found, who, meant)
     return codes.astype(np.int64, copy=False), found
 
 
@@ -260,7 +239,46 @@ def choice(keyword: str, value: Any, allowed: Collection[Any]) -> Any:
     return value
 
 
+def _hint(frame: pd.DataFrame, name: Hashable) -> str:
+    """Return the likeliest reason why a table lacks a column."""
+    names = [str(c) for c in frame.columns]
+    if len(names) == 1 and any(mark in names[0] for mark in ",;\t| "):
+        return "The table has one column: read the file with the right sep=."
+    if name in frame.index.names and name is not None:
+        return "It is in the index: use reset_index()."
+    if (frame.iloc[:_HEADER_ROWS].astype(str) == str(name)).any(axis=None):
+        return "The header is lower down: read the file with skiprows=."
+    folded = {fold(c): c for c in names}
+    if close := get_close_matches(fold(name), folded, 1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Its columns are {_some(names, 12)}."
+
+
+def _check_spellings(
+    values: pd.Series,
+    codes: Integers,
+    found: pd.Index,
+    who: ArrayLike | None,
+    meant: bool,
+) -> None:
+    """Refuse text labels that are blank, or that look like slips for each other."""
+    folded = pd.Index([fold(label) for label in found.tolist()], dtype=object)
+    refuse(values, (folded == "")[codes], "has missing labels", _FILL_OR_REMOVE, who)
+    if meant or isinstance(values.dtype, pd.CategoricalDtype):
+        folded = found.astype(str)  # 1 and "1" would still print alike
+    if folded.has_duplicates:
+        is_twin = folded.duplicated(keep=False)
+        twins = _some(found[is_twin].tolist(), 6)
+        problem = f"has labels that differ only by case or spaces: {twins}"
+        remedy = (
+            "Spell each label one way. If they are meant to differ, as genotypes "
+            "are, make the column a Categorical, or write C(name) in a formula."
+        )
+        refuse(values, is_twin[codes], problem, remedy, who)
+
+
 def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
+    """Read a column of text as numbers, each distinct cell once."""
     codes, uniques = pd.factorize(values)
     text = pd.Series(np.asarray(uniques, dtype=object)).astype(str).str.strip()
     text = text.str.replace("\N{MINUS SIGN}", "-").str.lower()
@@ -290,7 +308,7 @@ def _raise(
 ) -> NoReturn:
     noun, names = ("row", values.index) if who is None else ("subject", who)
     culprits = pd.unique(np.asarray(names, dtype=object)[rows]).tolist()
-    shown = values.iloc[rows[:1000]].dropna().drop_duplicates().tolist()
+    shown = values.iloc[rows[:_EXAMPLE_ROWS]].dropna().drop_duplicates().tolist()
     example = f" (such as {_some(shown, 3, more=False)})" if shown else ""
     plural = "s" if len(culprits) > 1 else ""
     raise DataError(

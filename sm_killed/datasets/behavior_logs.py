@@ -4,7 +4,6 @@ Nothing here is measured: the thesis's logs are not public, and the rates are in
 to give a similar picture.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,15 +31,27 @@ RATES = np.array(
 )
 BIRTH = pd.Timestamp("2010-01-01").as_unit("ns")
 FRAMES_A_SECOND, FRAMES_A_DAY, NANOSECONDS = 5, 432_000, 200_000_000
-GOMPERTZ_LEVEL, GOMPERTZ_RATE = 0.0013, 0.022
+GOMPERTZ_LEVEL, GOMPERTZ_RATE = 0.0013, 0.022  # of model I in the thesis's Table 6.2
+CERTAIN_DEATH = 50  # a higher log hazard changes nothing, and might overflow
+# Each behavior has a mood: an AR(1) process in the log of the rates into it.
+MOOD_SD, MOOD_AR = 0.2, 0.5
+FADING = [0.008, 0.012]  # the daily fall in the log rates into walking and flying
+# The rates out of rest are multiplied by the first at night. By day the factor rises
+# from the second, at dawn and dusk, to twice that at noon.
+NIGHT_ACTIVITY, DAWN_ACTIVITY = 0.25, 0.6
+DAWN, DUSK = 7, 19
+LIKELIEST_EXIT = 0.9  # rates that sum to more would be no chance in a frame
 HALTED = 0.02  # the chance that maintenance takes a fly's whole day
 FORGOTTEN = 3_000  # frames after which the chain has forgotten its state
-LONGEST = 400
+LONGEST = 400  # days; a fly that outlives them is censored
 # Bounds on the log of appetite. Past the first a fly would start to eat within a few
 # frames, so its meals lengthen instead; past the second, one outlasts a day.
 FASTEST, HUNGRIEST = 4.0, 14.0
 CORRECTIONS = 4  # each leaves under a tenth of the error in a day's logit
-MAX_ROWS = 200_000_000
+MAX_ROWS, MAX_FLIES = 200_000_000, 1_000_000
+# To foresee the rows: about the days in a life, the frames in a bout, and the bouts
+# that a look of so many frames shows.
+USUAL_DAYS, USUAL_FRAMES, BOUTS_A_LOOK = 100, 50, 1.5
 
 
 def simulate_behavior_log(
@@ -93,23 +104,9 @@ def simulate_behavior_log(
     """
     tables.choice("layout", layout, ["bouts", "frames"])
     last = LONGEST if days is None else min(days, LONGEST)
-    if (
-        any(x < 1 or x != int(x) for x in (n, cages, last))
-        or not 0.4 <= watch <= 86_400
-    ):
-        raise ValueError(
-            "n, cages and days must be whole numbers from 1, and watch from 0.4 to "
-            "86,400 seconds."
-        )
-    if not np.isfinite(association) or not abs(loading) <= 1:
-        raise ValueError("association must be finite, and loading from -1 to 1.")
+    _check_keywords(n, cages, last, watch, association, loading)
     visit = round(watch * FRAMES_A_SECOND)
-    rows = FRAMES_A_DAY / cages / (1 if layout == "frames" else min(visit, 50) / 1.5)
-    if n > 1_000_000 or (not stream and n * min(last, 100) * rows > MAX_ROWS):
-        raise SizeError(
-            f"One table holds up to {MAX_ROWS:,} rows, and a stream a million flies. "
-            "Give stream=True, or fewer flies or days."
-        )
+    _check_size(n, cages, last, visit, layout, stream)
     fly_seeds = seeds(rng, int(n))
     lives = (_live(np.random.default_rng(s), association, int(last)) for s in fly_seeds)
     lifespan, died = np.array([(len(aging), dead) for aging, dead in lives]).T
@@ -117,18 +114,44 @@ def simulate_behavior_log(
         {"fly": np.arange(1, int(n) + 1), "birth": BIRTH, "lifespan": lifespan}
     ).assign(died=died)
 
-    def logs() -> Iterator[pd.DataFrame]:
-        for index, seed in enumerate(fly_seeds):
-            random = np.random.default_rng(seed)
-            aging, dead = _live(random, association, int(last))
-            end = int((len(aging) - dead * random.uniform(0, 0.99)) * FRAMES_A_DAY)
-            halted = (random.random(len(aging)) < HALTED) & (np.arange(len(aging)) > 0)
-            schedule = int(index % cages * visit), visit, int(cages * visit), end
-            rates = _rates(random, loading * aging)
-            bouts = _film(random, rates, halted, *schedule)
-            yield _table(index + 1, bouts, layout)
+    def log_of(index: int) -> pd.DataFrame:
+        random = np.random.default_rng(fly_seeds[index])
+        aging, dead = _live(random, association, int(last))
+        # A death leaves at least a hundredth of its day.
+        end = int((len(aging) - dead * random.uniform(0, 0.99)) * FRAMES_A_DAY)
+        halted = (random.random(len(aging)) < HALTED) & (np.arange(len(aging)) > 0)
+        schedule = int(index % cages * visit), visit, int(cages * visit), end
+        rates = _rates(random, loading * aging)
+        return _table(index + 1, _film(random, rates, halted, *schedule), layout)
 
-    return logs() if stream else pd.concat(logs(), ignore_index=True), lifespans
+    logs = (log_of(index) for index in range(int(n)))
+    return logs if stream else pd.concat(logs, ignore_index=True), lifespans
+
+
+def _check_keywords(
+    n: int, cages: int, days: int, watch: float, association: float, loading: float
+) -> None:
+    are_whole = all(x >= 1 and x == int(x) for x in (n, cages, days))
+    if not (are_whole and 0.4 <= watch <= 86_400):  # from two frames to a day
+        raise ValueError(
+            "n, cages and days must be whole numbers from 1, and watch from 0.4 to "
+            "86,400 seconds."
+        )
+    if not np.isfinite(association) or not abs(loading) <= 1:
+        raise ValueError("association must be finite, and loading from -1 to 1.")
+
+
+def _check_size(
+    n: int, cages: int, days: int, visit: int, layout: str, stream: bool
+) -> None:
+    """Refuse a log that would not fit in memory, before any of it is simulated."""
+    frames_a_row = 1 if layout == "frames" else min(visit, USUAL_FRAMES) / BOUTS_A_LOOK
+    rows = n * min(days, USUAL_DAYS) * (FRAMES_A_DAY / cages / frames_a_row)
+    if n > MAX_FLIES or (not stream and rows > MAX_ROWS):
+        raise SizeError(
+            f"One table holds up to {MAX_ROWS:,} rows, and a stream a million flies. "
+            "Give stream=True, or fewer flies or days."
+        )
 
 
 def _live(
@@ -137,7 +160,7 @@ def _live(
     """Return the aging process on each day lived, and whether the fly died."""
     aging = random.normal(size=LONGEST).cumsum()
     exponent = GOMPERTZ_RATE * np.arange(1, LONGEST + 1) + association * aging
-    hazard = GOMPERTZ_LEVEL * np.exp(exponent.clip(max=50))
+    hazard = GOMPERTZ_LEVEL * np.exp(exponent.clip(max=CERTAIN_DEATH))
     survived = int(np.searchsorted(hazard.cumsum(), random.exponential()))
     return aging[: min(survived + 1, last)], survived < last
 
@@ -145,16 +168,16 @@ def _live(
 def _rates(random: np.random.Generator, appetite: Floats) -> Floats:
     """Return the chance of each transition in a frame: (days, hours, from, to)."""
     days = len(appetite)
-    # Each behavior also has a mood, an AR(1) process unrelated to aging.
-    entry = random.normal(0, 0.2, (days, len(STATES)))
+    entry = random.normal(0, MOOD_SD, (days, len(STATES)))
     for day in range(1, days):
-        entry[day] += 0.5 * entry[day - 1]
+        entry[day] += MOOD_AR * entry[day - 1]
     entry[:, RESTING] = 0
-    entry[:, [WALKING, FLYING]] -= np.outer(np.arange(days), [0.008, 0.012])
+    entry[:, [WALKING, FLYING]] -= np.outer(np.arange(days), FADING)
 
     hour = np.arange(24) + 0.5
-    daylight = 0.6 + 0.6 * np.sin(np.pi * (hour - 7) / 12) ** 2
-    activity = np.where((hour > 7) & (hour < 19), daylight, 0.25)
+    sun = np.sin(np.pi * (hour - DAWN) / (DUSK - DAWN)) ** 2
+    daylight = DAWN_ACTIVITY + DAWN_ACTIVITY * sun
+    activity = np.where((hour > DAWN) & (hour < DUSK), daylight, NIGHT_ACTIVITY)
     rates = np.tile(RATES / 60 / FRAMES_A_SECOND, (days, 24, 1, 1))
     rates[:, :, RESTING] *= activity[:, None]
     rates *= np.exp(entry)[:, None, None, :]
@@ -199,8 +222,11 @@ def _film(
     period: int,
     end: int,
 ) -> Integers:
-    """Run the chain; return the first frame, frames and state of each bout filmed."""
-    bouts = [(0, 0, 0)][:0]
+    """Run the chain; return the first frame, frames and state of each bout filmed.
+
+    The camera comes at frame `offset`, stays for `visit`, and returns every `period`.
+    """
+    bouts = [(0, 0, 0)][:0]  # empty, with a type that numba can see
     hour_frames = FRAMES_A_DAY // 24
     frame, state = 0, RESTING
     while frame < end:
@@ -211,7 +237,8 @@ def _film(
         hour = frame // hour_frames
         exits = chances[hour // 24, hour % 24, state]
         total = exits.sum()
-        leaves = frame + 1 + int(random.exponential() / -np.log1p(-min(total, 0.9)))
+        rate = -np.log1p(-min(total, LIKELIEST_EXIT))
+        leaves = frame + 1 + int(random.exponential() / rate)
         stop = min(leaves, (hour + 1) * hour_frames, end)
         opens = frame - (frame - offset) % period
         while opens < stop and not halted[hour // 24]:
@@ -221,14 +248,21 @@ def _film(
                 bouts.append((first, last - first, state))
             opens = stop if period == visit else opens + period
         if stop == leaves:
-            draw, state = random.random() * total, 0
-            while draw >= exits[state] and state < len(exits) - 1:
-                draw, state = draw - exits[state], state + 1
+            state = _choose(exits, random.random() * total)
         frame = stop
     result = np.empty((len(bouts), 3), np.int64)
     for row, bout in enumerate(bouts):
         result[row] = bout
     return result
+
+
+@compiled(inline="always")
+def _choose(chances: Floats, draw: float) -> int:
+    """Return the state at which the running sum of the chances passes a draw."""
+    state = 0
+    while draw >= chances[state] and state < len(chances) - 1:
+        draw, state = draw - chances[state], state + 1
+    return state
 
 
 def _table(fly: int, bouts: Integers, layout: str) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.markers import CARETRIGHTBASE
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
@@ -21,7 +22,11 @@ SCHEMES = {
     "traffic-light": ("#1A9641", "#FFE03D", "#D7191C"),
 }
 MISSING = "#B4B4B4"
+# The rows and columns of an image: more subjects or steps than these share a pixel.
 MAX_BANDS, MAX_COLUMNS = 1000, 2000
+# With more than these, cells are about as small as a screen's pixels, and are smoothed.
+FINE_BANDS, FINE_COLUMNS = 150, 400
+SCREEN_ROWS, SCREEN_COLUMNS = 600, 900  # about the pixels of a chart on a screen
 
 
 class Histories(NamedTuple):
@@ -77,6 +82,7 @@ def draw_event_histories(
 
 
 def _tertiles(ax: Axes, values: np.ndarray, scheme: Any) -> tuple[np.ndarray, list]:
+    """Return the color of each value's tertile, and the legend's entries."""
     if not len(values):
         return np.empty((0, 3)), []
     low, high = np.quantile(values, [1 / 3, 2 / 3], method="lower")
@@ -96,6 +102,7 @@ def _tertiles(ax: Axes, values: np.ndarray, scheme: Any) -> tuple[np.ndarray, li
 
 
 def _continuous(ax: Axes, values: np.ndarray, scheme: Any) -> tuple[np.ndarray, list]:
+    """Return each value's color on a scale, which a color bar shows, not the legend."""
     if not len(values):
         return np.empty((0, 3)), []
     # A few wild values would otherwise take the whole scale.
@@ -117,13 +124,7 @@ def _strips(
     bands, width = min(subjects, MAX_BANDS), -(-longest // MAX_COLUMNS)
     columns = -(-longest // width)
     band = rank * bands // subjects
-
-    whole, rest = np.divmod(histories.lifespan, width)
-    ending, lived = np.zeros((2, bands, columns + 1))
-    np.add.at(ending, (band, whole), 1)
-    np.add.at(lived, (band, whole), rest)
-    lived += width * (ending.sum(axis=1, keepdims=True) - ending.cumsum(axis=1))
-    lived = lived[:, :columns]
+    lived = _steps_lived(histories.lifespan, band, (bands, columns), width)
 
     pixel = (
         band[histories.subject[seen]] * columns + (histories.step[seen] - 1) // width
@@ -133,10 +134,11 @@ def _strips(
         excess = np.bincount(pixel, rgb[:, channel] - gray, lived.size)
         image[..., channel] = gray + excess.reshape(lived.shape) / np.maximum(lived, 1)
     image[..., 3] = lived / (width * np.bincount(band)[:, None])
-    is_fine = bands > 150 or columns > 400
+    is_fine = bands > FINE_BANDS or columns > FINE_COLUMNS
     if is_fine:
         # Smoothing is for the crowded direction: keep the other's cells crisp.
-        image = image.repeat(max(600 // bands, 1), 0).repeat(max(900 // columns, 1), 1)
+        image = image.repeat(max(SCREEN_ROWS // bands, 1), axis=0)
+        image = image.repeat(max(SCREEN_COLUMNS // columns, 1), axis=1)
     ax.imshow(
         (255 * image.clip(0, 1)).round().astype(np.uint8),
         origin="lower",
@@ -146,10 +148,28 @@ def _strips(
     )
 
 
+def _steps_lived(
+    lifespan: np.ndarray, band: np.ndarray, shape: tuple[int, int], width: int
+) -> np.ndarray:
+    """Return the steps that its subjects lived in each pixel, of `width` steps."""
+    bands, columns = shape
+    whole, rest = np.divmod(lifespan, width)
+    ending, lived = np.zeros((2, bands, columns + 1))
+    np.add.at(ending, (band, whole), 1)
+    np.add.at(lived, (band, whole), rest)
+    lived += width * (ending.sum(axis=1, keepdims=True) - ending.cumsum(axis=1))
+    return lived[:, :columns]
+
+
 def _mark_censored(ax: Axes, histories: Histories, rank: np.ndarray) -> Line2D:
+    """End the censored strips in arrowheads, and return the legend's."""
     censored = ~histories.died
-    style: dict[str, Any] = {"color": "black", "marker": 9, "linestyle": "none"}
-    size = np.clip(130 / np.sqrt(27 * max(len(rank), censored.sum())), 1.5, 5)
+    style: dict[str, Any] = {
+        "color": "black",
+        "marker": CARETRIGHTBASE,
+        "linestyle": "none",
+    }
+    size = np.clip(25 / np.sqrt(len(rank)), 1.5, 5)  # in points: smaller in a crowd
     ends = histories.lifespan[censored], rank[censored] + 0.5
     ax.plot(*ends, markersize=size, markeredgewidth=0, clip_on=False, **style)
     return Line2D([], [], markersize=5, label="censored", **style)

@@ -12,7 +12,10 @@ from scipy.special import ndtri
 
 from .canvas import GRAY, axes_grid, color, literal, one_axes
 
-_MOST_POINTS = 3000
+# More innovations than these would blot a panel and swell a vector file.
+_MOST_POINTS, _MOST_QUANTILES = 3000, 500
+_FEW_POINTS = 20  # a curve through fewer is drawn with its points
+_NORMAL_95 = 1.96  # the half-width of a 95 % band, in standard errors
 
 
 def process(
@@ -163,54 +166,61 @@ def diagnostics(
     figure, (by_time, quantiles, lags, fate) = axes_grid(fig, 4)
     if size is not None:
         figure.set_size_inches(size)
+    _innovations_by_time(by_time, errors)
+    _normal_quantiles(quantiles, errors)
+    _correlogram(lags, correlation)
+    _beside(fate, survival, "survival", "Survival", errors.index.name)
+    fate.set_title("Population")
+    return figure
+
+
+def _innovations_by_time(ax: Axes, errors: pd.Series) -> None:
     every = len(errors) // _MOST_POINTS + 1
-    by_time.plot(errors.iloc[::every], "o", color=color(0), ms=2.5, alpha=0.35, mew=0)
-    bins = errors.index.to_series().rank(pct=True).to_numpy() // 0.1
-    means = (
-        pd.DataFrame({"time": errors.index, "mean": errors.to_numpy()})
-        .groupby(bins)
-        .mean()
-    )
-    by_time.plot(means["time"], means["mean"], color=color(1), label="mean by decile")
-    by_time.axhline(0, color=GRAY, lw=0.8)
-    by_time.set(
+    ax.plot(errors.iloc[::every], "o", color=color(0), ms=2.5, alpha=0.35, mew=0)
+    deciles = errors.index.to_series().rank(pct=True).to_numpy() // 0.1
+    points = pd.DataFrame({"time": errors.index, "mean": errors.to_numpy()})
+    means = points.groupby(deciles).mean()
+    ax.plot(means["time"], means["mean"], color=color(1), label="mean by decile")
+    ax.axhline(0, color=GRAY, lw=0.8)
+    ax.set(
         xlabel=literal(errors.index.name),
         ylabel="Standardized innovation",
         title=literal(errors.name),
     )
-    by_time.legend(frameon=False)
+    ax.legend(frameon=False)
 
+
+def _normal_quantiles(ax: Axes, errors: pd.Series) -> None:
     normal = ndtri((np.arange(len(errors)) + 0.5) / len(errors))
-    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 500)))
-    quantiles.plot(
-        normal[shown], np.sort(errors)[shown], "o", color=color(0), ms=2.5, mew=0
-    )
-    quantiles.axline((0, 0), slope=1, color=GRAY, ls="--", lw=1)
-    quantiles.set(
+    # Thinning evenly along the axis keeps every point of the tails.
+    places = np.linspace(normal[0], normal[-1], _MOST_QUANTILES)
+    shown = np.unique(np.searchsorted(normal, places))
+    ax.plot(normal[shown], np.sort(errors)[shown], "o", color=color(0), ms=2.5, mew=0)
+    ax.axline((0, 0), slope=1, color=GRAY, ls="--", lw=1)
+    ax.set(
         xlabel="Normal quantile", ylabel="Standardized innovation", title="Normal Q-Q"
     )
 
-    limit = 1.96 / np.sqrt(correlation["pairs"])
-    lags.bar(correlation.index, 2 * limit, 1, -limit, color=GRAY, alpha=0.25, lw=0)
-    lags.vlines(correlation.index, 0, correlation["value"], color(0))
-    lags.plot(correlation["value"], "o", color=color(0), ms=4)
-    lags.axhline(0, color=GRAY, lw=0.8)
-    lags.use_sticky_edges = False
-    lags.xaxis.set_major_locator(MaxNLocator(integer=True))
-    lags.set(
-        xlabel="Lag, in measurements", ylabel="Correlation", title="Within subjects"
-    )
 
-    _beside(fate, survival, "survival", "Survival", errors.index.name)
-    fate.set_title("Population")
-    return figure
+def _correlogram(ax: Axes, correlation: pd.DataFrame) -> None:
+    limit = _NORMAL_95 / np.sqrt(correlation["pairs"])
+    ax.bar(correlation.index, 2 * limit, 1, -limit, color=GRAY, alpha=0.25, lw=0)
+    ax.vlines(correlation.index, 0, correlation["value"], color(0))
+    ax.plot(correlation["value"], "o", color=color(0), ms=4)
+    ax.axhline(0, color=GRAY, lw=0.8)
+    ax.use_sticky_edges = False
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Lag, in measurements", ylabel="Correlation", title="Within subjects")
 
 
 def _ribbon(
     ax: Axes, frame: pd.DataFrame, center: str, shade: str, label: str | None = None
 ) -> None:
     ax.plot(
-        frame[center], color=shade, label=label, marker="." if len(frame) < 20 else ""
+        frame[center],
+        color=shade,
+        label=label,
+        marker="." if len(frame) < _FEW_POINTS else "",
     )
     ax.fill_between(
         frame.index, frame["lower"], frame["upper"], color=shade, alpha=0.18, lw=0
@@ -218,6 +228,7 @@ def _ribbon(
 
 
 def _beside(ax: Axes, frame: pd.DataFrame, name: str, quantity: str, time: Any) -> None:
+    """Draw a column of the model's beside its ``empirical_`` twin."""
     ax.plot(
         frame[f"empirical_{name}"], "o", color=GRAY, ms=3.5, mfc="none", label="cohort"
     )

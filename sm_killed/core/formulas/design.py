@@ -29,6 +29,7 @@ from .syntax import identifier, parse, quote_names
 
 # The rows that are evaluated alone, to see whether a term depends on the others.
 _MOST_PROBES = 12
+_ROUNDING = 1e-9  # the share of a column's size by which such a row may then differ
 
 
 @dataclass
@@ -95,24 +96,9 @@ class Design:
         design._learn_names(frame, namespace or {})
         design._learn_levels(frame, who)
         values = design._factor_values(frame, who)
-        widths = {text: _width(value) for text, value in values.items()}
-        for term in design._parsed:
-            columns = math.prod(widths.get(factor.expr, 1) for factor in term.factors)
-            check_size(str(term), columns, len(frame))
+        design._check_sizes(values, len(frame))
         matrix = design._encode(values, len(frame))
-        spec = design.__dict__["_spec"] = matrix.model_spec
-        design.categories = {
-            factor: list(state["categories"])
-            for factor, (_, state) in spec.encoder_state.items()
-            if "categories" in state
-        }
-        names = [name.replace("`", "") for name in spec.column_names]
-        design.names = names if intercept else names[1:]
-        design.terms = {
-            str(term).replace("`", ""): names[where]
-            for term, where in spec.term_slices.items()
-            if intercept or str(term) != "1"
-        }
+        design._learn_columns(matrix.model_spec)
         result = design._checked(matrix, frame, who)
         design._check_row_by_row(
             result, lambda rows: design.transform(frame.iloc[rows])
@@ -272,15 +258,35 @@ class Design:
             if found is not None:
                 self.levels[name] = found
 
+    def _learn_columns(self, spec: ModelSpec) -> None:
+        """Keep how formulaic coded the fitted rows, and what it named the columns."""
+        self.__dict__["_spec"] = spec
+        self.categories = {
+            factor: list(state["categories"])
+            for factor, (_, state) in spec.encoder_state.items()
+            if "categories" in state
+        }
+        names = [name.replace("`", "") for name in spec.column_names]
+        self.names = names if self.intercept else names[1:]
+        self.terms = {
+            str(term).replace("`", ""): names[where]
+            for term, where in spec.term_slices.items()
+            if self.intercept or str(term) != "1"
+        }
+
+    def _check_sizes(self, values: dict[str, Any], rows: int) -> None:
+        """Refuse a term whose factors would multiply into too many columns."""
+        widths = {text: _width(value) for text, value in values.items()}
+        for term in self._parsed:
+            columns = math.prod(widths.get(factor.expr, 1) for factor in term.factors)
+            check_size(str(term), columns, rows)
+
     def _read(self, values: pd.Series, who: ArrayLike | None) -> pd.Series:
         """Return a column as labels or as numbers, whichever it held in the fit."""
         clean: Any
         if values.name in self.levels:
             known = self.levels[values.name]
-            remedy = "Fill them in, or remove those rows."
-            tables.refuse(
-                values, tables.missing(values), "has missing values", remedy, who
-            )
+            tables.refuse_missing(values, tables.missing(values), who)
             clean = pd.Categorical.from_codes(_refuse_unseen(values, known, who), known)
         else:
             clean = tables.numbers(values, who)
@@ -331,7 +337,7 @@ class Design:
         # A comparison with the other rows shows best at each column's extremes.
         lowest, highest = np.nanargmin(matrix, axis=0), np.nanargmax(matrix, axis=0)
         rows = np.union1d(lowest, highest)
-        tolerance = 1e-9 * np.nanmax(np.abs(matrix), axis=0)
+        tolerance = _ROUNDING * np.nanmax(np.abs(matrix), axis=0)
         for row in rows[:: math.ceil(len(rows) / _MOST_PROBES)]:
             try:
                 alone = evaluate([row, row]).reshape(2, -1)
@@ -358,8 +364,7 @@ class Design:
                     pd.Series(values, frame.index, name=name),
                     ~np.isfinite(values),
                     "has infinite or undefined values",
-                    "The log or logit of 0 is a common cause: use a transformation "
-                    "that stays finite, such as np.log1p.",
+                    tables.STAY_FINITE,
                     who,
                 )
         return np.ascontiguousarray(result)

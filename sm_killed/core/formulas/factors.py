@@ -97,13 +97,7 @@ class Expression:
         calls = [node for node in nodes if isinstance(node, ast.Call)]
         named = [call for call in calls if isinstance(call.func, ast.Name)]
         self._callees = [call.func for call in named]
-        # A lambda or a comprehension has variables of its own.
-        self._bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        self._bound |= {
-            node.id
-            for node in nodes
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
+        self._bound = _own_variables(nodes)
         self.values = list(self._reads(self._tree))
         self.functions = [ast.unparse(callee) for callee in self._callees]
         self.paths = [ast.unparse(n) for n in nodes if isinstance(n, ast.Attribute)]
@@ -115,14 +109,8 @@ class Expression:
             elif function == "locf":
                 self.carried += self._reads(call)
         called = {ast.unparse(call.func) for call in calls}
-        self.is_row_by_row = (
-            called <= _ROW_BY_ROW
-            and set(self.paths) <= called
-            and not any(isinstance(node, ast.Subscript) for node in nodes)
-        )
-        self.is_smooth = called <= _SMOOTH and not any(
-            isinstance(node, _JUMPS) for node in nodes
-        )
+        self.is_row_by_row = _is_row_by_row(nodes, called, self.paths)
+        self.is_smooth = _is_smooth(nodes, called)
         self._code = self._compile(calls)
 
     def evaluate(self, scope: Scope) -> Any:
@@ -192,6 +180,25 @@ class Expression:
         return compile(ast.unparse(self._tree), "<formula>", "eval")
 
 
+def _own_variables(nodes: list[ast.AST]) -> set[str]:
+    """Return the names that a factor's lambdas and comprehensions bind."""
+    return {node.arg for node in nodes if isinstance(node, ast.arg)} | {
+        node.id
+        for node in nodes
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+
+def _is_row_by_row(nodes: list[ast.AST], called: set[str], paths: list[str]) -> bool:
+    """Tell a factor with only known functions, and no attribute or subscript."""
+    has_subscript = any(isinstance(node, ast.Subscript) for node in nodes)
+    return called <= _ROW_BY_ROW and set(paths) <= called and not has_subscript
+
+
+def _is_smooth(nodes: list[ast.AST], called: set[str]) -> bool:
+    return called <= _SMOOTH and not any(isinstance(node, _JUMPS) for node in nodes)
+
+
 def _call(
     scope: Scope,
     function: Callable[..., Any],
@@ -223,13 +230,18 @@ def _call(
         x, low, high = arguments[0], state["lower_bound"], state["upper_bound"]
         if any(name in scope.times for name in reads):
             return go_on_straight(transform, x, low, high)
-        if np.min(x) < low or np.max(x) > high:
-            raise DataError(
-                f"{text} was fitted from {low:g} to {high:g}, and these rows run from "
-                f"{np.min(x):g} to {np.max(x):g}. Use ns, which is straight past its "
-                "ends, or give bs a wider lower_bound= and upper_bound=."
-            )
+        _check_range(text, x, low, high)
     return transform(arguments[0])
+
+
+def _check_range(text: str, x: Any, low: float, high: float) -> None:
+    """Refuse values past the ends of a B-spline."""
+    if np.min(x) < low or np.max(x) > high:
+        raise DataError(
+            f"{text} was fitted from {low:g} to {high:g}, and these rows run from "
+            f"{np.min(x):g} to {np.max(x):g}. Use ns, which is straight past its "
+            "ends, or give bs a wider lower_bound= and upper_bound=."
+        )
 
 
 def _check_listed(text: str, values: Any, levels: Any) -> None:

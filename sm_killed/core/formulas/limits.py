@@ -8,7 +8,10 @@ from ...exceptions import DataError, SizeError
 from ..tables import Floats
 
 MAX_COLUMNS = 500
-MAX_CELLS = 500_000_000
+MAX_CELLS = 500_000_000  # 4 GB of floats
+# With columns of length 1, a singular value below the first is only rounding. A column
+# whose weight in such a combination is below the second has no part in it.
+_SINGULAR, _INVOLVED = 1e-10, 1e-6
 
 
 def check_size(term: str, columns: int, rows: int) -> None:
@@ -32,9 +35,9 @@ def check_rank(matrix: Floats, names: Sequence[str], *, constant: bool = False) 
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
     factor = np.linalg.qr(matrix, mode="r") / np.where(norms > 0, norms, 1)
     _, singular, directions = np.linalg.svd(factor)
-    rank = int(np.sum(singular > 1e-10))
+    rank = int(np.sum(singular > _SINGULAR))
     if rank < len(names):
-        involved = np.abs(directions[rank:]).max(axis=0) > 1e-6
+        involved = np.abs(directions[rank:]).max(axis=0) > _INVOLVED
         listed = ", ".join(np.array(names)[involved])
         raise DataError(
             f"These terms are collinear, or do not vary: {listed}. "

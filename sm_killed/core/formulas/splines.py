@@ -14,6 +14,7 @@ from ..tables import Floats
 _DEGREE = 3
 # The step, as a share of a spline's range, over which its slope at an end is taken.
 _NUDGE = 1e-6
+_INWARD = 1 / 8  # how far R moves a knot from an end toward the nearest other
 
 
 @stateful_transform
@@ -41,16 +42,7 @@ def ns(
     """
     x = np.asarray(x, dtype=float)
     if not _state:
-        ends = (x.min(), x.max()) if boundary_knots is None else boundary_knots
-        low, high = np.sort(np.asarray(ends, dtype=float))
-        if df is not None and knots is not None:
-            raise ValueError("give df= or knots=, not both")
-        if df is not None:
-            knots = _quantile_knots(x, df - 1 - intercept, low, high)
-        inner = np.sort(np.array([] if knots is None else knots, float, ndmin=1))
-        if not (low < high and np.all((low < inner) & (inner < high))):
-            raise ValueError(f"the knots must lie between {low:g} and {high:g}")
-        _state["knots"] = np.pad([low, *inner, high], _DEGREE, "edge").tolist()
+        _state["knots"] = _place_knots(x, df, knots, intercept, boundary_knots)
 
     padded = _state["knots"]
     ends = padded[0], padded[-1]
@@ -84,6 +76,26 @@ def go_on_straight(
     return columns
 
 
+def _place_knots(
+    x: Floats,
+    df: int | None,
+    knots: ArrayLike | None,
+    intercept: bool,
+    boundary_knots: ArrayLike | None,
+) -> list[float]:
+    """Return all the knots of `ns`, with each end repeated as B-splines need."""
+    ends = (x.min(), x.max()) if boundary_knots is None else boundary_knots
+    low, high = np.sort(np.asarray(ends, dtype=float))
+    if df is not None and knots is not None:
+        raise ValueError("give df= or knots=, not both")
+    if df is not None:
+        knots = _quantile_knots(x, df - 1 - intercept, low, high)
+    inner = np.sort(np.array([] if knots is None else knots, float, ndmin=1))
+    if not (low < high and np.all((low < inner) & (inner < high))):
+        raise ValueError(f"the knots must lie between {low:g} and {high:g}")
+    return np.pad([low, *inner, high], _DEGREE, "edge").tolist()
+
+
 def _quantile_knots(x: Floats, count: int, low: float, high: float) -> Floats:
     """Return inner knots at quantiles. Those that fall on an end move in, as in R."""
     if count < 0 or count != int(count):
@@ -96,5 +108,5 @@ def _quantile_knots(x: Floats, count: int, low: float, high: float) -> Floats:
             if not len(others):
                 raise ValueError(f"most values are {end:g}, so give knots= for df=")
             nearest = others[np.abs(others - end).argmin()]
-            knots[knots == end] += (nearest - end) / 8
+            knots[knots == end] += (nearest - end) * _INWARD
     return knots

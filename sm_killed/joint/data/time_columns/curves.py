@@ -206,9 +206,27 @@ def _write_steps(view: _View, labeled: bool) -> str | None:
 
 def _write_curve(view: _View) -> str | None:
     """Return the formula of a function that has a usual form, up to its units."""
-    time, value, x = view.history.time, view.history.value, view.argument
+    time, value = view.history.time, view.history.value
     if len(np.unique(time)) < _LEAST_TIMES or len(np.unique(value)) < 3:
         return None
+    band = _CLOSE * np.ptp(value) + min(resolution(value), _SMOOTH * np.ptp(value))
+    if len(view.history.moves):  # the form must explain the changes too
+        band = min(band, np.median(view.history.moves) / 2)
+    for text, form in _usual_forms(view).items():
+        if np.isfinite(form).all():
+            multiple, constant = _least_squares([form], value)
+            fits = np.abs(value - multiple * form - constant).max() <= band
+            if fits and not (view.factor and abs(constant) > band):
+                return _times_factor(text, view)
+    return None
+
+
+def _usual_forms(view: _View) -> dict[str, Floats]:
+    """Return the values of the functions that users compute, by their formulas.
+
+    A parabola's center and a hinge's knot are fitted to the column.
+    """
+    time, value, x = view.history.time, view.history.value, view.argument
     bare = x[1:-1] if x.startswith("(") else x
     with np.errstate(all="ignore"):
         forms = {
@@ -229,16 +247,7 @@ def _write_curve(view: _View) -> str | None:
         knot = (value[time.argmin()] - origin) / slope
         if len(np.unique(value[risen])) >= _LEAST_TIMES - 1:
             forms[f"np.maximum({bare} - {knot:.4g}, 0)"] = np.maximum(time - knot, 0)
-    band = _CLOSE * np.ptp(value) + min(resolution(value), _SMOOTH * np.ptp(value))
-    if len(view.history.moves):  # the form must explain the changes too
-        band = min(band, np.median(view.history.moves) / 2)
-    for text, form in forms.items():
-        if np.isfinite(form).all():
-            multiple, constant = _least_squares([form], value)
-            fits = np.abs(value - multiple * form - constant).max() <= band
-            if fits and not (view.factor and abs(constant) > band):
-                return _times_factor(text, view)
-    return None
+    return forms
 
 
 def _times_factor(term: str, view: _View) -> str:

@@ -21,6 +21,8 @@ _CALENDAR = 1e-3
 # As shares of the gap between visits: a step of time that is too fine to be planned,
 # and the coarsest that can be a rounding.
 _FINE_STEP, _COARSE_STEP = 0.02, 0.25
+_NEXT_STEP = 1.5  # times closer than so many steps are neighbors on the grid
+_MOST_DECIMALS = 8  # a value that needs more is taken to be exact
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class History:
         step = resolution(self.time)
         if step <= _FINE_STEP * self.gap or (step < 1 and not self.gap):
             return step
-        is_dense = np.diff(np.unique(self.time)).min() < 1.5 * step
+        is_dense = np.diff(np.unique(self.time)).min() < _NEXT_STEP * step
         return step if is_dense and step <= _COARSE_STEP * self.gap else 0.0
 
     def rounding(self, slope: float, time_step: float) -> float:
@@ -202,7 +204,7 @@ def resolution(values: Floats) -> float:
     sizes = np.abs(values[:: 1 + len(values) // _SAMPLE_ROWS])
     power = int(np.floor(np.log10(max(sizes.max(), 1e-300))))
     largest = sizes[sizes >= 10.0**power]
-    for digits in range(min(2 - power, 0), 9):
+    for digits in range(min(2 - power, 0), _MOST_DECIMALS + 1):
         if np.allclose(largest.round(digits), largest, rtol=1e-12, atol=0):
             return 10.0**-digits
     return 0.0

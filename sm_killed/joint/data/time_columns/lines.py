@@ -23,6 +23,7 @@ _LEAST_RISE, _CLEAR_RISE = 3, 20
 _SPARE_CLEAR, _SPARE_COARSE = 1, 5
 _SPARE_OWN = 2  # and more again where each has its own slope: a count may go 0, 1, 2
 _AGREEMENT = 0.01  # two rules differ if they are this share of their size apart
+_SUBJECTS_A_NUMBER = 2  # a rule with fewer for each of its numbers would fit anything
 
 
 @dataclass
@@ -129,38 +130,42 @@ class Line:
             origin[untimed] = values[row_start[:-1][untimed]]
         if not len(history.time):
             return np.column_stack([origin, slope])
-        first_time, first_value = map(history.first, (history.time, history.value))
         if np.isnan(slope).any():
-            long_enough = history.spread(history.time) > self.shortest
-            since_origin = np.where(first_time > self.shortest, first_time, np.nan)
-            own = np.where(
-                long_enough,
-                history.own_slopes()[0],
-                (first_value - origin) / since_origin,
-            )
-            slope = np.where(np.isnan(slope), own, slope)
-
-        steepest = np.abs(np.nan_to_num(slope)).max()
-        # A new table may be rounded where the fitted one was not.
-        step = resolution(history.time)
-        band = max(self.band, _SLACK * history.rounding(steepest, step * (step < 1)))
+            slope = np.where(np.isnan(slope), self._own_slopes(history, origin), slope)
         if not self.is_common:
             # From the first row alone, so that later ones never move a prediction.
-            own = first_value - slope * first_time
+            own = history.first(history.value) - slope * history.first(history.time)
             differs = np.isnan(origin) | (np.abs(own - origin) > self.band)
             origin = np.where(differs, own, origin)
+
         counts = np.diff(row_start)
         off = np.repeat(slope, counts) * time
         off += np.repeat(origin, counts)
         off -= values
         tables.refuse(
             column,
-            np.abs(off, out=off) > band,
+            np.abs(off, out=off) > self._band_in(history, slope),
             f"leaves the line in {self.time!r} that it followed in the fit",
             f"Compute it as in the fitted table, or refit. {self.remedy}",
             who,
         )
         return np.column_stack([origin, slope])
+
+    def _own_slopes(self, history: History, origin: Floats) -> Floats:
+        """Return the slope that each subject's rows show, or its first and `origin`."""
+        first_time, first_value = map(history.first, (history.time, history.value))
+        since_origin = np.where(first_time > self.shortest, first_time, np.nan)
+        return np.where(
+            history.spread(history.time) > self.shortest,
+            history.own_slopes()[0],
+            (first_value - origin) / since_origin,
+        )
+
+    def _band_in(self, history: History, slope: Floats) -> float:
+        """Return the band in a table, which may be rounded more than the fitted one."""
+        steepest = np.abs(np.nan_to_num(slope)).max()
+        step = resolution(history.time)
+        return max(self.band, _SLACK * history.rounding(steepest, step * (step < 1)))
 
 
 def learn_line(name: Any, history: History, sample: Sample) -> Line | None:
@@ -239,17 +244,23 @@ def _own_lines(
         slope = own
     else:
         return None
+    origins = _explain_origins(history, slope, band, sample)
+    shortest = _CLEAR_RISE * error(slope) / np.nanmax(np.abs(slope))
+    return slopes, origins, band, float(shortest)
+
+
+def _explain_origins(
+    history: History, slope: Floats, band: float, sample: Sample
+) -> list[Rule]:
+    """Return the rules that give each subject's value at time 0, within the band."""
     first_time, first_value = map(history.first, (history.time, history.value))
     origin = first_value - np.where(first_time == 0, 0.0, slope * first_time)
     known = ~np.isnan(origin)
-    origins = _explain(
-        origin,
-        1.0 * known,
-        sample,
-        lambda fitted, _: bool(np.ptp((fitted - origin)[known]) <= band),
-    )
-    shortest = _CLEAR_RISE * error(slope) / np.nanmax(np.abs(slope))
-    return slopes, origins, band, float(shortest)
+
+    def holds(fitted: Floats, parameters: int) -> bool:
+        return bool(np.ptp((fitted - origin)[known]) <= band)
+
+    return _explain(origin, 1.0 * known, sample, holds)
 
 
 def _explain(
@@ -279,9 +290,9 @@ def _candidates(
     codes, labels = pd.factorize(values)
     if codes.min() < 0 or len(labels) < 2:
         return
-    if values.dtype == float and len(values) >= 4:
+    if values.dtype == float and len(values) >= 2 * _SUBJECTS_A_NUMBER:
         yield Rule(name, list(_regress(values.to_numpy(), target, weight)))
-    if len(values) >= 2 * len(labels):
+    if len(values) >= _SUBJECTS_A_NUMBER * len(labels):
         means = np.bincount(codes, weight * target) / np.bincount(codes, weight)
         yield Rule(name, means.tolist(), labels.tolist())
 
