@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from ..core.tables import Floats
 from ..exceptions import DataError
 from . import misreadings
-from .records import Log, stretches
+from .records import STRETCH, Log, stretches
 
-SAMPLE = 20_000  # a subject's first rows, which are enough to show its frame rate
+# The first rows of a subject, which show its frame rate. They lie in its first stretch
+# however the log is cut into pieces.
+SAMPLE = STRETCH // 10
 FEWEST_STEPS = 3  # fewer may be alike by chance
 JITTER = 0.25  # steps within this share of each other are alike
 # Gaps only lengthen steps, so the period is sought at these eighths of their order.

@@ -105,3 +105,11 @@ def alternating(lengths):
         "s": np.tile(np.array(["a", "b"])[np.arange(count) % 2], subjects),
     }
     return pd.DataFrame(columns)
+
+
+def days_with(fractions):
+    """Return a summary whose subjects spend these shares of each day in state "a"."""
+    shares = pd.DataFrame(fractions).stack().dropna().rename_axis(["id", "day"])
+    first = shares.rename("d").reset_index().eval("t = day").assign(s="a")
+    second = first.assign(t=first.t + first.d, d=1 - first.d, s="b")
+    return summarize(pd.concat([first, second]), window=1, birth=0)

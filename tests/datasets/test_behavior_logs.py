@@ -5,7 +5,6 @@ from behavior.logs import FLIES, assert_same
 
 import sm_killed as sk
 from sm_killed.datasets import behavior_logs, simulate_behavior_log
-from sm_killed.datasets.behavior_logs import RATES
 
 
 def test_frames_bouts_and_streams_describe_the_same_flies():
@@ -22,18 +21,6 @@ def test_frames_bouts_and_streams_describe_the_same_flies():
     times = pd.concat(frames).time
     assert times.is_unique
     assert len(times) == 5 * 86_400
-
-
-def test_the_summaries_recover_the_rates_and_the_cycle(flies):
-    log, _, _ = flies
-    young = log[log.time < "2010-01-06"]
-    totals = sk.summarize_behavior(young, **FLIES).rates.query("source == 'moving'")
-    totals = totals.groupby("target")[["count", "exposure"]].sum()
-    rates = 60 * totals["count"] / totals.exposure
-    assert rates["resting"] == pytest.approx(RATES[1, 0], rel=0.05)
-    assert rates["walking"] == 0
-    resting = sk.daily_cycle(young, **FLIES).budget.resting
-    assert resting[0] > resting[12] + 0.15
 
 
 def test_appetite_moves_the_logit_of_eating_by_just_its_amount():

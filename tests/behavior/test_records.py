@@ -8,7 +8,7 @@ import pytest
 from behavior.logs import BOUTS, FRAMES, assert_same, random_bouts, to_frames
 
 import sm_killed as sk
-from sm_killed.behavior import bouts, records
+from sm_killed.behavior import frame_rates, records
 
 OPTIONS = {"window": 100, "unobserved": ["?"]}
 
@@ -20,8 +20,8 @@ def cut(log, rng, count):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_chunking_changes_nothing(seed, monkeypatch):
-    for module in (records, bouts):
-        monkeypatch.setattr(module, "STRETCH", 200)
+    monkeypatch.setattr(records, "STRETCH", 200)
+    monkeypatch.setattr(frame_rates, "SAMPLE", 20)
     rng, log, columns = np.random.default_rng(seed), random_bouts(seed), BOUTS
     if seed % 3:
         log, columns = to_frames(log), FRAMES
