@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ..core.tables import Floats
-from .fit import gamma as gamma_likelihood
+from .fit.gamma import estimate
 from .inference import uncertainty
 from .inference.errors import read_errors
 from .inference.profile import Estimator
 from .likelihood.distributions import Estimate, Gamma
 from .likelihood.exposure import Exposure
+from .likelihood.gamma import evaluate, posterior_moments
 from .likelihood.rows import Rows
 from .model import FrailtyModel
 from .results.base import FrailtyResults
@@ -80,10 +81,10 @@ class GammaFrailtyResults(FrailtyResults):
         return _reported(self.model._exposure, found)[0]
 
     def _estimator(self, objective: str, search: bool = True) -> Estimator:
-        return gamma_likelihood.estimate
+        return estimate
 
     def _posterior_moments(self, rows: Rows) -> tuple[Floats, Floats]:
-        mean, square = gamma_likelihood.posterior_moments(rows, self._law)
+        mean, square = posterior_moments(rows, self._law)
         return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
     def _why_not_converged(self) -> str:
@@ -127,7 +128,7 @@ class GammaFrailty(FrailtyModel):
         """Maximize the likelihood. The keywords are those of `FrailtyMixture.fit`."""
         params, free = self._start(start_params, fixed)
         errors = read_errors(self, cov_type, groups, free)
-        found = gamma_likelihood.estimate(self._exposure, params, free)
+        found = estimate(self._exposure, params, free)
         is_default = errors.cov_type == "auto"
         spread = uncertainty.of_gamma(self._exposure, found, free, damped=is_default)
         jacobian = _reported(self._exposure, found)[1][:, np.append(free, [True, True])]
@@ -143,9 +144,7 @@ class GammaFrailty(FrailtyModel):
         self._exposure.check(inner)
         log_level = np.log(level) * (-inner[-1] if self.baseline == "weibull" else 1)
         law = Gamma(log_level + self._exposure.offset(inner), variance)
-        return gamma_likelihood.evaluate(
-            self._exposure.rows(inner, from_entry=False), law
-        ).llf
+        return evaluate(self._exposure.rows(inner, from_entry=False), law).llf
 
     @property
     def _param_names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The Kiefer-Wolfowitz frailty mixture, with covariates by profile likelihood."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,29 @@ from ..core.tables import Booleans, Floats
 from ..exceptions import DataError, SizeError
 from ..mixing import Atoms
 from .data.lifetimes import CENSORED
-from .fit import finite, npmle
-from .fit import gamma as gamma_likelihood
+from .fit import finite, gamma, npmle
 from .inference import uncertainty
+from .inference.covariance import Clusters, Uncertainty
 from .inference.errors import read_errors
 from .likelihood.distributions import Estimate
+from .likelihood.mixture import LifetimeKernel
 from .model import FrailtyModel
 from .results.mixture import FrailtyMixtureResults
 
 MAX_GRID_CELLS = 5_000_000
+
+# Distances in log frailty from the data's center. Atoms beyond the first are no use as
+# a start, and beyond the second their cumulative hazards can overflow.
+_FARTHEST_START, _FARTHEST_GRID = 100, 300
+
+
+class _Fit(NamedTuple):
+    """What each route of `fit` finds, with the `options` that its results keep."""
+
+    estimate: Estimate
+    uncertainty: Uncertainty
+    max_atoms: int | None
+    options: dict[str, Any]
 
 
 class FrailtyMixture(FrailtyModel):
@@ -109,40 +123,23 @@ class FrailtyMixture(FrailtyModel):
             raise ValueError(
                 f"max_atoms={max_atoms!r} must be a positive whole number."
             )
-        exposure = self._exposure
         params, free = self._start(start_params, fixed)
         errors = read_errors(self, cov_type, groups, free)
-        options: dict[str, Any] = {"objective": objective}
-        found, pilot, is_overfit = None, None, False
         if max_atoms is not None:
-            max_atoms = int(max_atoms)
-            fits = finite.up_to(exposure, params, free, max_atoms)
-            criteria = [finite.criterion(exposure, fit, free) for fit in fits]
-            found, is_overfit = fits[-1], criteria[-1] > min(criteria)
-        elif not (self._is_age_term & free[:-1]).any():
-            found, pilot = self._fit_free_mixture(params, free, start_params)
-            options["shape_converged"] = not free[-1] or bool(pilot and pilot.converged)
-            # With delayed entry, a free mixture can mimic ever larger coefficients.
-            if found.origin and free[:-1].any() and not found.converged:
-                found = None
-        if found is None:
-            fits, chosen = finite.by_criterion(exposure, params, free)
-            found, max_atoms = fits[chosen], chosen + 1
-            options = {"objective": objective, "path": [fit.to_plain() for fit in fits]}
-        if max_atoms is None:
-            spread = uncertainty.of_free_mixture(
-                exposure, found, free, pilot, errors.clusters
-            )
+            fit = self._fit_limited(params, free, int(max_atoms))
         else:
-            spread = uncertainty.of_finite_mixture(
-                exposure, found, free, is_overfit=is_overfit
-            )
+            unlimited = self._fit_unlimited(params, free, start_params, errors.clusters)
+            fit = unlimited or self._fit_by_criterion(params, free)
+        found = fit.estimate
         if objective == "spacings":
-            found = npmle.by_spacings(exposure, found, max_atoms)
-        jacobian = np.eye(len(free))[:, free][: None if free[-1] else -1]
-        options |= {"max_atoms": max_atoms, "shape_has_maximum": max_atoms is not None}
+            found = npmle.by_spacings(self._exposure, found, fit.max_atoms)
+        options = fit.options | {
+            "objective": objective,
+            "max_atoms": fit.max_atoms,
+            "shape_has_maximum": fit.max_atoms is not None,
+        }
         return FrailtyMixtureResults._of(
-            self, found, free, spread, jacobian, errors, options
+            self, found, free, fit.uncertainty, self._jacobian(free), errors, options
         )
 
     def fit_grid(
@@ -177,33 +174,17 @@ class FrailtyMixture(FrailtyModel):
                 "fit_grid estimates the masses alone. Give shape=, and every "
                 "coefficient in fixed=; fit() estimates them."
             )
-        exposure, size = self._exposure, np.size(grid) if np.ndim(grid) else grid
-        assert isinstance(size, int | float | np.number)
-        if not 0 < size * len(exposure.lifetimes) <= MAX_GRID_CELLS:
-            raise SizeError(
-                f"The grid has {size:,} points for {len(exposure.lifetimes):,} "
-                f"distinct rows, and the limit is {MAX_GRID_CELLS:,} cells. fit() "
-                "needs no grid."
-            )
-        exposure.check(params)
-        offset = exposure.offset(params)
-        if np.ndim(grid):
-            points = tables.numbers(pd.Series(grid, name="grid"), allow_infinite=True)
-        else:
-            low, high = exposure.rows(params).span
-            points = np.linspace(-high - 1, -low + 1, int(size)) - offset
-        if (np.abs(points + offset)[np.isfinite(points)] > 300).any():
-            raise ValueError("The grid is far from the data. It holds log frailties.")
+        exposure, points = self._exposure, self._read_grid(grid, params)
 
         def limits(mass: Any) -> Sequence[Any]:
             return [] if constraints is None else constraints(mass, points)
 
-        found = npmle.on_grid(exposure, params, points + offset, solver, limits)
+        shifted = points + exposure.offset(params)
+        found = npmle.on_grid(exposure, params, shifted, solver, limits)
         certain = uncertainty.of_finite_mixture(exposure, found, free)
-        jacobian = np.empty((len(free) - 1, 0))
         options = {"solver": solver, "shape_has_maximum": False}
         return FrailtyMixtureResults._of(
-            self, found, free, certain, jacobian, errors, options
+            self, found, free, certain, self._jacobian(free), errors, options
         )
 
     def loglike(self, params: ArrayLike = ()) -> float:
@@ -220,27 +201,96 @@ class FrailtyMixture(FrailtyModel):
         gradient = npmle.score(self._exposure, self._profile_at(params), free)
         return pd.Series(gradient, self._param_names)
 
-    def _fit_free_mixture(
-        self, params: Floats, free: Booleans, start_params: Any
-    ) -> tuple[Estimate, Estimate | None]:
-        """Return the maximum over all mixtures, and the gamma fit that started it."""
+    def _fit_limited(self, params: Floats, free: Booleans, max_atoms: int) -> _Fit:
+        """Return the best fit with at most some number of atoms."""
+        exposure = self._exposure
+        fits = finite.up_to(exposure, params, free, max_atoms)
+        criteria = [finite.criterion(exposure, fit, free) for fit in fits]
+        spread = uncertainty.of_finite_mixture(
+            exposure, fits[-1], free, is_overfit=criteria[-1] > min(criteria)
+        )
+        return _Fit(fits[-1], spread, max_atoms, {})
+
+    def _fit_by_criterion(self, params: Floats, free: Booleans) -> _Fit:
+        """Return the fit with the number of atoms that BIC prefers."""
+        fits, chosen = finite.by_criterion(self._exposure, params, free)
+        spread = uncertainty.of_finite_mixture(self._exposure, fits[chosen], free)
+        path = [fit.to_plain() for fit in fits]
+        return _Fit(fits[chosen], spread, chosen + 1, {"path": path})
+
+    def _fit_unlimited(
+        self,
+        params: Floats,
+        free: Booleans,
+        start_params: Any,
+        clusters: Clusters | None,
+    ) -> _Fit | None:
+        """Return the maximum over all mixtures, or None if the coefficients have none.
+
+        They grow with each atom beside terms that are functions of age, and with
+        delayed entry they may.
+        """
+        exposure = self._exposure
+        coefficients = free[exposure.coefficients]
+        if (self._is_age_term & coefficients).any():
+            return None
         self._check_free_mixture()
-        exposure, start = self._exposure, None
-        if not free.any():
-            pilot = None
-        else:
-            pilot = shaper = gamma_likelihood.pilot(exposure, params, free)
-            if free[-1] and not free.all():  # as in a profile, the shape stays put
-                shaper = gamma_likelihood.pilot(exposure, params, np.ones_like(free))
+        pilot = None
+        if free.any():
+            pilot = gamma.pilot(exposure, params, free)
             first = pilot.params if start_params is None else params
-            params = np.append(first[:-1], shaper.params[-1])
-        if isinstance(start_params, FrailtyMixtureResults):
-            atoms = start_params.atoms
-            places = atoms["log_frailty"].to_numpy() + exposure.offset(params)
-            if np.abs(places[np.isfinite(places)]).max(initial=0) < 100:
-                start = Atoms(places, atoms["mass"].to_numpy())
-        moved = np.append(free[:-1], False)
-        return npmle.at_shape(exposure, params, moved, start), pilot
+            params = exposure.with_shapes_of(first, self._shapes(params, free, pilot))
+        start = self._starting_atoms(start_params, params)
+        found = npmle.at_shape(exposure, params, exposure.without_shapes(free), start)
+        if found.origin and coefficients.any() and not found.converged:
+            return None
+        spread = uncertainty.of_free_mixture(exposure, found, free, pilot, clusters)
+        has_shape = self.shape is not None or bool(pilot and pilot.converged)
+        return _Fit(found, spread, None, {"shape_converged": has_shape})
+
+    def _shapes(self, params: Floats, free: Booleans, pilot: Estimate) -> Floats:
+        """Return parameters with a free mixture's shapes, which `fixed` leaves alone.
+
+        So fits that fix a coefficient lie on its profile.
+        """
+        if self.shape is not None or free.all():
+            return pilot.params
+        return gamma.pilot(self._exposure, params, np.ones_like(free)).params
+
+    def _starting_atoms(self, start_params: Any, params: Floats) -> Atoms | None:
+        """Return the atoms of an earlier fit, unless they are far from these data."""
+        if not isinstance(start_params, FrailtyMixtureResults):
+            return None
+        earlier = start_params.atoms
+        location = earlier["log_frailty"].to_numpy() + self._exposure.offset(params)
+        atoms = Atoms(location, earlier["mass"].to_numpy())
+        distance = np.abs(location[atoms.is_finite]).max(initial=0)
+        return atoms if distance < _FARTHEST_START else None
+
+    def _read_grid(self, grid: int | ArrayLike, params: Floats) -> Floats:
+        """Return the log frailties of a grid, in the user's units."""
+        exposure, size = self._exposure, np.size(grid) if np.ndim(grid) else grid
+        assert isinstance(size, int | float | np.number)
+        if not 0 < size * len(exposure.lifetimes) <= MAX_GRID_CELLS:
+            raise SizeError(
+                f"The grid has {size:,} points for {len(exposure.lifetimes):,} "
+                f"distinct rows, and the limit is {MAX_GRID_CELLS:,} cells. fit() "
+                "needs no grid."
+            )
+        exposure.check(params)
+        offset = exposure.offset(params)
+        if np.ndim(grid):
+            points = tables.numbers(pd.Series(grid, name="grid"), allow_infinite=True)
+        else:
+            low, high = LifetimeKernel(exposure.rows(params)).likeliest
+            points = np.linspace(low - 1, high + 1, int(size)) - offset
+        if (np.abs(points + offset)[np.isfinite(points)] > _FARTHEST_GRID).any():
+            raise ValueError("The grid is far from the data. It holds log frailties.")
+        return points
+
+    def _jacobian(self, free: Booleans) -> Floats:
+        """Return the derivatives of the reported parameters in the free ones."""
+        return np.eye(len(free))[: len(self._param_names), free]
 
     def _profile_at(self, params: Any) -> Estimate:
         if isinstance(params, pd.Series | Mapping):

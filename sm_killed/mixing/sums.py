@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from ..core.tables import Floats
 
 # A larger ratio of likelihoods is cut to this log, so that its sums stay finite.
-MAX_LOG_RATIO = 300.0
+_MAX_LOG_RATIO = 300.0
 
 # Weights that cancel to this share of their total differ by rounding alone.
 _CANCELED = 1e-9
@@ -108,7 +108,7 @@ def ratio_sums(
     weight: Floats, loglike: Floats, logs: Floats, first: Floats, second: Floats
 ) -> Floats:
     """Return the sums of ``weight * K / L`` and their derivatives: (3, locations)."""
-    ratios = np.exp(np.minimum(logs - loglike[:, None], MAX_LOG_RATIO))
+    ratios = np.exp(np.minimum(logs - loglike[:, None], _MAX_LOG_RATIO))
     slope, bend = first[..., 0], second[..., 0, 0]
     return np.array([weight @ (ratios * f) for f in (1, slope, slope**2 + bend)])
 

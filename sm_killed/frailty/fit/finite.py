@@ -16,8 +16,7 @@ from ...mixing.npmle import merit
 from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
 from ..likelihood.mixture import LifetimeFamily
-from . import gamma as gamma_likelihood
-from . import npmle
+from . import gamma, npmle
 
 # More atoms explain more of the spread in lifetimes, and so go with a steeper hazard
 # and larger effects. Starts are also tried with those this many times as large.
@@ -39,7 +38,7 @@ def estimate(
 ) -> Estimate:
     """Refit with at most `max_atoms` atoms, as for a profile or a bootstrap.
 
-    The `start` is climbed as well as the search's own or, without `search`, alone.
+    The `start` is tried as well as the search's own or, without `search`, alone.
     """
     best = npmle.at_shape(exposure, params, free, start, max_atoms)
     if search:
@@ -57,20 +56,16 @@ def up_to(
 
 
 def by_criterion(
-    exposure: Exposure,
-    params: Floats,
-    free: Booleans,
+    exposure: Exposure, params: Floats, free: Booleans
 ) -> tuple[list[Estimate], int]:
     """Return the fits with 1, 2, ... atoms, and the position of the least BIC."""
     fits: list[Estimate] = []
-    chosen = 0
+    chosen, least = 0, np.inf
     for found in _maxima(exposure, params, free):
+        bic = criterion(exposure, found, free)
+        if not fits or (bic < least and found.converged):
+            chosen, least = len(fits), bic
         fits.append(found)
-        is_better = criterion(exposure, found, free) < criterion(
-            exposure, fits[chosen], free
-        )
-        if is_better and found.converged:
-            chosen = len(fits) - 1
         if len(fits) > chosen + _PATIENCE:
             break
     return fits, chosen
@@ -110,7 +105,7 @@ class _Search(FiniteSearch):
         """Return the usual starts, and the same at steeper hazards."""
         usual, free = super().starts_after(fit), self.family.free
         starts = list(usual)
-        for factor in _STEEPER if free[-1] else ():
+        for factor in _STEEPER if free[self.family.exposure.shapes].any() else ():
             params = self._steeper(self.family.whole(fit.params), factor)[free]
             starts += [(params, Atoms(factor * a.location, a.mass)) for _, a in usual]
         return starts
@@ -118,7 +113,7 @@ class _Search(FiniteSearch):
     def unlimited(self, single: Mixture) -> Start:
         """Return the free mixture at the gamma fit's parameters."""
         exposure, free = self.family.exposure, self.family.free
-        pilot = gamma_likelihood.pilot(exposure, self.family.whole(single.params), free)
+        pilot = gamma.pilot(exposure, self.family.whole(single.params), free)
         return pilot.params[free], npmle.at_params(exposure, pilot.params).atoms
 
     def _steeper(self, params: Floats, factor: float) -> Floats:
@@ -126,6 +121,6 @@ class _Search(FiniteSearch):
         exposure = self.family.exposure
         steeper = params * (1 if exposure.on_time else factor)
         # A Gompertz rate may be near zero, where no multiple of it is steeper.
-        shape, unit = params[-1], exposure.units(params)[-1]
-        steeper[-1] = shape + (factor - 1) * max(shape, unit)
+        shape, unit = params[exposure.shapes], exposure.units(params)[exposure.shapes]
+        steeper[exposure.shapes] = shape + (factor - 1) * np.maximum(shape, unit)
         return steeper

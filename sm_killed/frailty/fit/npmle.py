@@ -16,7 +16,7 @@ from ..likelihood.distributions import Discrete, Estimate
 from ..likelihood.exposure import Exposure
 from ..likelihood.mixture import LifetimeFamily, LifetimeKernel
 from ..likelihood.rows import Rows
-from . import gamma as gamma_likelihood
+from . import gamma
 
 
 def estimate(
@@ -32,10 +32,11 @@ def estimate(
     A free shape is not maximized over: it is that of the gamma-frailty fit.
     """
     has_shape = True
-    if free[-1]:
-        pilot = gamma_likelihood.pilot(exposure, params, np.ones_like(free))
-        params, has_shape = np.append(params[:-1], pilot.params[-1]), pilot.converged
-    found = at_shape(exposure, params, np.append(free[:-1], False), start)
+    if free[exposure.shapes].any():
+        pilot = gamma.pilot(exposure, params, np.ones_like(free))
+        params = exposure.with_shapes_of(params, pilot.params)
+        has_shape = pilot.converged
+    found = at_shape(exposure, params, exposure.without_shapes(free), start)
     if objective == "spacings":
         found = by_spacings(exposure, found, None)
     return replace(found, converged=found.converged and has_shape)

@@ -21,7 +21,7 @@ COV_TYPES = {
 
 @dataclass(frozen=True)
 class Anchor:
-    """The gamma fit whose influence stands in for a mixture's.
+    """The gamma fit whose influence is used in place of a mixture's.
 
     Attributes
     ----------

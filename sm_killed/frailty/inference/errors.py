@@ -24,7 +24,7 @@ def read_errors(
     if (cov_type == "cluster") != (groups is not None):
         raise ValueError("cov_type='cluster' and groups= go together.")
     if groups is not None:
-        return _by_cluster(model, groups, free[:-1])
+        return _by_cluster(model, groups, free[model._exposure.coefficients])
     if "weights" not in model._columns:
         return Errors(cov_type)
     if cov_type == "nonrobust":

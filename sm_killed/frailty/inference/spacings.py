@@ -23,6 +23,8 @@ MAX_SUBJECTS = 50_000_000
 # With this many deaths at one age, the neighboring ages on the clock have some too.
 _CROWD = 10
 
+_LOG_SPACING_VARIANCE = np.pi**2 / 6 - 1  # what each adds to the variance of their sum
+
 
 @dataclass(frozen=True)
 class SpacingsTest:
@@ -49,7 +51,7 @@ def statistic(uniforms: Floats) -> float:
     count = len(spacings)
     # Values that differ by less than floating point's resolution are no real tie.
     total = np.log(np.maximum(spacings, 1e-17) * count).sum() + count * np.euler_gamma
-    return float(total / np.sqrt(count * (np.pi**2 / 6 - 1)))
+    return float(total / np.sqrt(count * _LOG_SPACING_VARIANCE))
 
 
 def run(
@@ -70,26 +72,29 @@ def run(
         )
     high, low = _survival_between(exposure.on(spread_ties(lives)), found)
     values = low.repeat(counts) + (high - low).repeat(counts) * generator.random(size)
+
+    def survival_to(age: float) -> Floats:
+        return _survival_between(exposure.on(lives.until(age)), found)[0].repeat(counts)
+
     # Outside the ages under test, the model itself fills in the ages at death.
     if max_age is not None:
-        limit = _survival_between(exposure.on(lives.until(max_age)), found)[0].repeat(
-            counts
-        )
+        limit = survival_to(max_age)
         values = np.where(values < limit, limit * generator.random(size), values)
     if min_age is not None:
-        limit = _survival_between(exposure.on(lives.until(min_age)), found)[0].repeat(
-            counts
-        )
-        values = np.where(
-            values > limit, 1 - (1 - limit) * generator.random(size), values
-        )
+        limit = survival_to(min_age)
+        redrawn = 1 - (1 - limit) * generator.random(size)
+        values = np.where(values > limit, redrawn, values)
+    value = statistic(values)
+    return SpacingsTest(value, _pvalue(value, size, fitted + found.law.size), size)
 
-    value, count = statistic(values), size + 1
-    spread = np.sqrt(count * (np.pi**2 / 6 - 1))
-    excess = -value * spread + 1 / 2 + 1 / (12 * count) + (fitted + found.law.size) / 2
+
+def _pvalue(value: float, size: int, parameters: int) -> float:
+    """Return the p-value of R_n by Cheng and Stephens' chi-square approximation."""
+    count = size + 1
+    spread = np.sqrt(count * _LOG_SPACING_VARIANCE)
+    excess = -value * spread + 1 / 2 + 1 / (12 * count) + parameters / 2
     score = excess / np.sqrt(spread**2 - 1 / 2 - 1 / (6 * count))
-    pvalue = stats.chi2.sf(size + score * np.sqrt(2 * size), size)
-    return SpacingsTest(value, float(pvalue), size)
+    return float(stats.chi2.sf(size + score * np.sqrt(2 * size), size))
 
 
 def whole_counts(weight: Floats) -> np.ndarray:

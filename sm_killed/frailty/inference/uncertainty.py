@@ -10,10 +10,10 @@ from ...core.inference.covariance import invert_information
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats
 from ...mixing.likelihood import Point
-from ..fit import gamma as gamma_likelihood
-from ..fit import npmle
+from ..fit import gamma, npmle
 from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
+from ..likelihood.gamma import evaluate
 from ..likelihood.mixture import LifetimeKernel
 from .covariance import Anchor, Clusters, Uncertainty
 
@@ -24,6 +24,8 @@ _HOPELESS = 200.0
 # influence follows them as if each log frailty, each log mass and log(1 + variance)
 # moved by no more than about this.
 _RIDGE_LENGTH = 1.0
+
+_SINGULAR = 1e-12  # a relative curvature of the mixture that rounding can explain
 
 
 @serial_blas()
@@ -37,17 +39,15 @@ def of_gamma(
     """
     law = found.gamma
     rows = exposure.rows(found.params, free, from_entry=False)
-    information = -gamma_likelihood.evaluate(rows, law).hessian
+    information = -evaluate(rows, law).hessian
     axes = np.eye(len(information))
     moves = axes[:, : -1 if law.is_held or not law.variance else None]
     inverse, unidentified = invert_information(moves.T @ information @ moves)
-    unidentified[: free[:-1].sum()] |= _is_hopeless(exposure, found, free, inverse)
+    unidentified |= _is_hopeless(exposure, found, free, inverse)
     information[-1, -1] += damped / (_RIDGE_LENGTH * (1 + law.variance)) ** 2
     bread = invert_information(moves.T @ information @ moves)[0]
     directions = np.column_stack([moves @ bread, axes[-2]])
-    scores = exposure.by_subject(
-        gamma_likelihood.evaluate(rows, law, directions).projected
-    )
+    scores = exposure.by_subject(evaluate(rows, law, directions).projected)
     return Uncertainty(
         inverse, scores[:, :-1], scores[:, -1], unidentified, len(inverse)
     )
@@ -65,12 +65,10 @@ def of_finite_mixture(
         return _certain(exposure)
     profile = _Profile(exposure, found, free)
     inverse, unidentified = invert_information(profile.information(profile.moves))
-    unidentified[: free[:-1].sum()] |= _is_hopeless(exposure, found, free, inverse)
+    unidentified |= _is_hopeless(exposure, found, free, inverse)
     if is_overfit:
-        cold = np.append(0 * found.params[:-1], gamma_likelihood.first_shape(exposure))
-        pilot = gamma_likelihood.pilot(
-            exposure, np.where(free, cold, found.params), free
-        )
+        cold = np.append(np.zeros(len(exposure.center)), gamma.first_shape(exposure))
+        pilot = gamma.pilot(exposure, np.where(free, cold, found.params), free)
         smooth = of_gamma(exposure, pilot, free, damped=True)
         if _can_anchor(pilot, smooth, unidentified):
             departure = (found.params - pilot.params)[free]
@@ -95,15 +93,13 @@ def of_free_mixture(
     """
     if pilot is None:
         return _certain(exposure)
-    count, size = int(free[:-1].sum()), int(free.sum())
+    count, size = int(free[exposure.coefficients].sum()), int(free.sum())
     smooth = of_gamma(exposure, pilot, free, damped=True)
-    # Clustered subjects say as much about the mixture as fewer independent ones.
-    effect = 1.0
-    if clusters is not None:
-        influence = smooth.influence[clusters.position]
-        effect = design_effect(influence, clusters.codes, clusters.weight)
+    effect = _design_effect(smooth, clusters)
     profile = _Profile(exposure, found, free, effect / _RIDGE_LENGTH**2)
     whole, damped = profile.information(profile.moves), profile.damped_moves[:, :count]
+
+    # The coefficients, with the shapes held.
     local, unidentified = invert_information(whole[:count, :count])
     information = profile.information(damped)
     curvature, bread = local, invert_information(information)[0]
@@ -114,25 +110,31 @@ def of_free_mixture(
             curvature, unidentified = axes @ axes.T, unsure
             bread = (axes / np.sqrt(np.abs(ratios))) @ axes.T
     unidentified |= _is_hopeless(exposure, found, free, curvature)
-    if free[-1]:
-        ridge = np.append(-local @ whole[:count, -1], 1)
-        by_shape = smooth.curvature[count, count] * np.outer(ridge, ridge)
-        curvature, local = (
-            np.pad(own, (0, 1)) + by_shape for own in (curvature, local)
-        )
-        unidentified = np.append(unidentified, smooth.unidentified[count])
+
+    # What the free shapes add, if there are any.
+    shapes, added = slice(count, size), (0, size - count)
+    ridge = np.vstack([-local @ whole[:count, shapes], np.eye(size - count)])
+    by_shape = ridge @ smooth.curvature[shapes, shapes] @ ridge.T
+    curvature, local = (np.pad(own, added) + by_shape for own in (curvature, local))
+    unidentified = np.append(unidentified, smooth.unidentified[shapes])
 
     # The mixture fits better only if it gains more than BIC charges for its atoms.
     price = effect * found.law.size * np.log(exposure.lifetimes.events / effect) / 2
     if found.llf - pilot.llf < price and _can_anchor(pilot, smooth, unidentified):
         departure = (found.params - pilot.params)[free]
         return _anchored(smooth, departure, curvature, local, unidentified)
-    influence, residual = profile.influence(
-        np.pad(damped @ bread, [(0, 0), (0, size - count)])
-    )
-    if free[-1]:
-        influence += np.outer(smooth.influence[:, count], ridge)
+    influence, residual = profile.influence(np.pad(damped @ bread, [(0, 0), added]))
+    if size > count:
+        influence += smooth.influence[:, shapes] @ ridge.T
     return Uncertainty(curvature, influence, residual, unidentified, smooth.size)
+
+
+def _design_effect(smooth: Uncertainty, clusters: Clusters | None) -> float:
+    """Return how many clustered subjects say as much as one that is independent."""
+    if clusters is None:
+        return 1.0
+    influence = smooth.influence[clusters.position]
+    return design_effect(influence, clusters.codes, clusters.weight)
 
 
 def _can_anchor(pilot: Estimate, smooth: Uncertainty, unidentified: Booleans) -> bool:
@@ -187,9 +189,9 @@ class _Profile:
         point = Point(LifetimeKernel(exposure.rows(found.params, free)), found.atoms)
         basis, self._hessian = point.tangent(), point.hessian
         direct = np.eye(len(basis))[:, point.params]
-        inner, pull = (basis.T @ self._hessian @ moves for moves in (basis, direct))
+        inner, cross = (basis.T @ self._hessian @ moves for moves in (basis, direct))
         self.moves, self.damped_moves = (
-            direct - basis @ np.linalg.pinv(matrix, 1e-12, hermitian=True) @ pull
+            direct - basis @ np.linalg.pinv(matrix, _SINGULAR, hermitian=True) @ cross
             for matrix in (inner, inner - damping * basis.T @ basis)
         )
 
@@ -216,10 +218,12 @@ def _wide_information(exposure: Exposure, found: Estimate, free: Booleans) -> Fl
     With delayed entry, a very frail atom can serve the few subjects who enter
     first. That puts narrow spikes on the profile, and its local curvature misleads.
     """
-    lives, free = exposure.lifetimes, np.append(free[:-1], False)
-    centered = (lives.covariates[lives.last] - exposure.center)[:, free[:-1]]
+    lives, free = exposure.lifetimes, exposure.without_shapes(free)
+    centered = (lives.covariates[lives.last] - exposure.center)[
+        :, free[exposure.coefficients]
+    ]
     spread = (centered.T * lives.weight) @ centered * lives.events / lives.weight.sum()
-    spread += np.diag(exposure.scale[free[:-1]] ** 2)
+    spread += np.diag(exposure.scale[free[exposure.coefficients]] ** 2)
     steps = (
         2
         * np.linalg.inv(np.linalg.cholesky(spread))
@@ -244,5 +248,8 @@ def _is_hopeless(
     exposure: Exposure, found: Estimate, free: Booleans, inverse: Floats
 ) -> Booleans:
     """Mark coefficients that run off to infinity, as for a group with no deaths."""
-    reach = exposure.extent[free[:-1]] * exposure.multiplier(found.params)
-    return np.sqrt(np.abs(inverse.diagonal()[: len(reach)])) * reach > _HOPELESS
+    reach = exposure.extent[free[exposure.coefficients]] * exposure.multiplier(
+        found.params
+    )
+    errors = np.sqrt(np.abs(inverse.diagonal()[: len(reach)]))
+    return np.pad(errors * reach > _HOPELESS, (0, len(inverse) - len(reach)))

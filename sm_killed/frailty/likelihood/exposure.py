@@ -67,6 +67,24 @@ class Exposure:
         weight = [lives.weight[g] * s for g, s in zip(chosen, strides, strict=True)]
         return self.on(lives.take(np.concatenate(chosen), np.concatenate(weight)))
 
+    @property
+    def coefficients(self) -> slice:
+        """The positions of the coefficients among the parameters."""
+        return slice(len(self.center))
+
+    @property
+    def shapes(self) -> slice:
+        """The positions of the baseline's shapes among the parameters."""
+        return slice(len(self.center), None)
+
+    def without_shapes(self, free: Booleans) -> Booleans:
+        """Return which parameters are free once the shapes are held."""
+        return free & (np.arange(len(free)) < len(self.center))
+
+    def with_shapes_of(self, params: Floats, other: Floats) -> Floats:
+        """Return the coefficients of some parameters, with the shapes of others."""
+        return np.append(params[self.coefficients], other[self.shapes])
+
     def multiplier(self, params: Floats) -> float:
         """Return what turns the coefficients into log hazard ratios."""
         return float(params[-1]) if self.on_time else 1.0

@@ -6,12 +6,64 @@ import numpy as np
 
 from ...core.parallel import compiled
 from ...core.tables import Floats, Integers
-from ..data.lifetimes import CENSORED, EXACT
+from ..data.lifetimes import CENSORED, EXACT, INTERVAL
 
 # exp(-z a) is a power series in a around the center of a's bin. With these bins and
 # this many terms, its error is under 1e-15.
 BIN = 0.2
 TERMS = 15
+_SERIES_END = 60  # of z a, past which a bin's exp(-z a) times its series is nothing
+
+# exp(-x) is lost in rounding beside 1.
+_NEGLIGIBLE = 45
+
+# An interval this narrow, relative to its exposure, has ends whose terms would cancel.
+_NARROW = 1e-5
+
+_MAX_LOG_TERM = 300.0  # a larger term is cut to this, so that sums stay finite
+
+# The rows of the scratch array, which has a column for each atom: its term in a row's
+# likelihood, its z a, and the derivatives of the log chance of death in log z.
+_TERM, _SPENT, _SLOPE, _BEND = range(4)
+SCRATCH_ROWS = 4
+
+
+@compiled(inline="always")
+def _fill_terms(
+    exposure: float,
+    log_width: float,
+    outcome: int,
+    log_frailty: Floats,
+    frailty: Floats,
+    log_mass: Floats,
+    scratch: Floats,
+) -> tuple[float, float]:
+    """Fill in one row's scratch. Its likelihood is exp(top) * total; return those."""
+    width = math.exp(log_width) if outcome == INTERVAL else 0.0
+    top = -math.inf
+    for k in range(len(frailty)):
+        spent = frailty[k] * exposure if exposure > 0 else 0.0
+        value = log_mass[k] - spent
+        if outcome != CENSORED and value > -math.inf:
+            log_rate = log_frailty[k] + log_width
+            value += log_rate if outcome == EXACT or log_rate < 0 else 0.0
+        scratch[_TERM, k], scratch[_SPENT, k] = value, spent
+        if value > top:
+            top = value
+    total = 0.0
+    for k in range(len(frailty)):
+        term, slope, bend = 0.0, 1.0 if outcome == EXACT else 0.0, 0.0
+        if scratch[_TERM, k] - top > -_NEGLIGIBLE:
+            term = math.exp(scratch[_TERM, k] - top)
+            rate = frailty[k] * width
+            if outcome == INTERVAL and 0 < rate < _NEGLIGIBLE:
+                dying = -math.expm1(-rate)
+                term *= dying / rate if rate < 1 else dying
+                slope = rate * (1 - dying) / dying
+                bend = slope * (1 - rate - slope)
+        scratch[_TERM, k], scratch[_SLOPE, k], scratch[_BEND, k] = term, slope, bend
+        total += term
+    return top, total
 
 
 @compiled
@@ -26,7 +78,7 @@ def mixture_rows(
     log_frailty: Floats,
     frailty: Floats,
     log_mass: Floats,
-    work: Floats,
+    scratch: Floats,
     out: Floats,
     scores: Floats,
     second: Floats,
@@ -37,41 +89,28 @@ def mixture_rows(
     parameters. `out` takes the log-likelihood, and its weighted derivatives in the
     exposure and the log width. `second` takes the upper triangle of the weighted
     sum of second derivatives of the likelihood, each over the likelihood.
+
+    A suffix names a derivative of the likelihood, over the likelihood: in the log
+    frailty (u), the exposure (a) or the log width (d).
     """
     atoms, free = len(log_frailty), by_exposure.shape[1]
     for i in range(len(exposure)):
-        kind, w = outcome[i], weight[i]
-        width = math.exp(log_width[i]) if kind > EXACT else 0.0
-        top = -math.inf
-        for k in range(atoms):
-            spent = frailty[k] * exposure[i] if exposure[i] > 0 else 0.0
-            value = log_mass[k] - spent
-            if kind != CENSORED and value > -math.inf:
-                rate = log_frailty[k] + log_width[i]
-                value += rate if kind == EXACT or rate < 0 else 0.0
-            work[0, k], work[1, k] = value, spent
-            if value > top:
-                top = value
-        total = 0.0
-        for k in range(atoms):
-            term, slope, bend = 0.0, 1.0 if kind == EXACT else 0.0, 0.0
-            if work[0, k] - top > -45:
-                term = math.exp(work[0, k] - top)
-                rate = frailty[k] * width
-                if kind > EXACT and 0 < rate < 45:
-                    dying = -math.expm1(-rate)
-                    term *= dying / rate if rate < 1 else dying
-                    slope = rate * (1 - dying) / dying
-                    bend = slope * (1 - rate - slope)
-            work[0, k], work[2, k], work[3, k] = term, slope, bend
-            total += term
-
+        w = weight[i]
+        top, total = _fill_terms(
+            exposure[i],
+            log_width[i],
+            outcome[i],
+            log_frailty,
+            frailty,
+            log_mass,
+            scratch,
+        )
         in_a = in_d = in_aa = in_ad = in_dd = 0.0
         for k in range(atoms):
-            if work[0, k] == 0:
+            if scratch[_TERM, k] == 0:
                 continue
-            p = work[0, k] / total
-            spent, slope, bend = work[1, k], work[2, k], work[3, k]
+            p, spent = scratch[_TERM, k] / total, scratch[_SPENT, k]
+            slope, bend = scratch[_SLOPE, k], scratch[_BEND, k]
             in_u = slope - spent
             scores[i, k], scores[i, atoms + k] = p, p * in_u
             second[k, atoms + k] += w * p * in_u
@@ -119,10 +158,10 @@ def bin_moments(
     constant = 0.0
     for i in range(len(exposure)):
         end, kind = exposure[i], outcome[i]
-        width = math.exp(log_width[i]) if kind > EXACT else 0.0
-        if kind > EXACT and width < 1e-5 * end:  # the two ends would cancel
+        width = math.exp(log_width[i]) if kind == INTERVAL else 0.0
+        if kind == INTERVAL and width < _NARROW * end:
             end, kind = end + width / 2, EXACT
-        for side in range(2 if kind > EXACT else 1):
+        for side in range(2 if kind == INTERVAL else 1):
             size = -loglike[i]
             place, error = 0, 0.0
             if end > 0:
@@ -131,7 +170,8 @@ def bin_moments(
                 error = 1 - end * math.exp(-center)
                 if kind == EXACT:
                     size += log_width[i] - center
-            term = (1 - 2 * side) * weight[i] * math.exp(size if size < 300 else 300.0)
+            size = size if size < _MAX_LOG_TERM else _MAX_LOG_TERM
+            term = (1 - 2 * side) * weight[i] * math.exp(size)
             if end > 0:
                 for j in range(TERMS):
                     moments[place, 1 if kind == EXACT else 0, j] += term
@@ -148,7 +188,7 @@ def series(polynomials: Floats, centers: Floats, frailty: Floats, out: Floats) -
     for b in range(len(centers)):
         for g in range(len(frailty)):
             x = frailty[g] * centers[b]
-            if x > 60:
+            if x > _SERIES_END:
                 continue
             value = slope = bend = 0.0
             for j in range(TERMS, -1, -1):

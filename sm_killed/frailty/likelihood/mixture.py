@@ -194,7 +194,7 @@ def _expand(
             atoms.location,
             frailty,
             log_mass,
-            np.empty((4, count)),
+            np.empty((loops.SCRATCH_ROWS, count)),
             out,
             scores,
             second,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.parallel import Seed
-from ...core.tables import Floats
+from ...core.tables import Booleans, Floats
 from ...exceptions import DataError, SizeError
 from ..data.lifetimes import ALIGN, CENSORED, INTERVAL
 from ..model import FrailtyModel
@@ -15,13 +15,14 @@ from .predictions import Predictions
 
 MAX_SUBJECTS = 50_000_000
 
+_ROUNDING = 1e-9  # of the time between censuses
+
 
 def simulate(
     fit: Predictions, n: int | None, data: Any, censor_at: float | None, rng: Seed
 ) -> pd.DataFrame:
     """Draw a cohort; see ``results.simulate``."""
     model, generator = fit.model, np.random.default_rng(rng)
-    pooled = model._exposure.lifetimes
     if data is None:
         spells = _draw_subjects(model, n, generator)
     elif n is not None:
@@ -31,30 +32,46 @@ def simulate(
     entry = fit._ages(spells.start[spells.first])
     paths = fit._along(spells).at(entry[:, None])
     ages = paths.quantiles(generator.random((len(entry), 1)))[:, 0]
-    lower = upper = ages = np.maximum(ages, np.nextafter(entry, np.inf))
-    if model.interval is not None:  # on the same census days as the data
-        width = model.interval
-        phase = pooled.upper[pooled.outcome == INTERVAL][0] % width
-        upper = phase + width * np.maximum(np.ceil((ages - phase) / width), phase == 0)
-        ages = np.maximum(upper - ALIGN[model.align] * width, 0)
+    ages = np.maximum(ages, np.nextafter(entry, np.inf))
     if censor_at is None:
-        is_open = (pooled.outcome == CENSORED).any() or np.isinf(ages).any()
-        censor_at = float(pooled.upper.max()) if is_open else np.inf
-    died = upper <= censor_at
-    exit_age = np.maximum(censor_at, entry)
-    if (
-        model.interval is not None and censor_at < np.inf
-    ):  # at the last census before it
-        last = phase + width * np.floor((censor_at - phase) / width + 1e-9)
-        died, exit_age = upper <= last + 1e-9 * width, np.maximum(last, entry)
+        censor_at = _end_of_follow_up(model, ages)
 
+    if model.interval is None:
+        recorded, upper, died = ages, ages, ages <= censor_at
+    else:
+        recorded, upper, died, censor_at = _by_census(model, ages, censor_at)
+    exit_age = np.maximum(censor_at, entry)
     endings = {
-        "time": np.where(died, ages, exit_age),
-        "lower": np.where(died, lower, exit_age),
+        "time": np.where(died, recorded, exit_age),
+        "lower": np.where(died, ages, exit_age),
         "upper": np.where(died, upper, np.inf),
         "event": died.astype(np.int64),
     }
     return _as_table(model, spells, np.where(died, upper, exit_age), endings)
+
+
+def _end_of_follow_up(model: FrailtyModel, ages: Floats) -> float:
+    """Return the last age in the data, or inf if nobody needs to be censored."""
+    lives = model._exposure.lifetimes
+    is_open = (lives.outcome == CENSORED).any() or np.isinf(ages).any()
+    return float(lives.upper.max()) if is_open else np.inf
+
+
+def _by_census(
+    model: FrailtyModel, ages: Floats, censor_at: float
+) -> tuple[Floats, Floats, Booleans, float]:
+    """Observe deaths on the same census days as the data.
+
+    Return the ages as recorded, the census that finds each death, whether that census
+    is held, and the last one that is.
+    """
+    lives, width = model._exposure.lifetimes, model.interval
+    assert width is not None
+    phase = lives.upper[lives.outcome == INTERVAL][0] % width
+    found = phase + width * np.maximum(np.ceil((ages - phase) / width), phase == 0)
+    recorded = np.maximum(found - ALIGN[model.align] * width, 0)
+    last = phase + width * np.floor((censor_at - phase) / width + _ROUNDING)
+    return recorded, found, found <= last + _ROUNDING * width, last
 
 
 def _draw_subjects(

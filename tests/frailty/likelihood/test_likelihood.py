@@ -17,7 +17,7 @@ from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import sm_killed as sk
-from sm_killed.frailty.fit import gamma as gamma_likelihood
+from sm_killed.frailty.likelihood import gamma as gamma_likelihood
 from sm_killed.frailty.likelihood.distributions import Gamma
 from sm_killed.frailty.likelihood.mixture import LifetimeKernel
 from sm_killed.mixing import Atoms
