@@ -68,3 +68,23 @@ def test_a_simulated_log_shows_its_rates_and_its_cycle(flies):
     assert rates["walking"] == 0
     resting = sk.daily_cycle(young, **FLIES).budget.resting
     assert resting[0] > resting[12] + 0.15
+
+
+def test_a_filled_hour_adds_its_own_error_and_repeats_that_of_the_hours_seen(mice):
+    hour = mice.onset_s // 3600
+    cycle = sk.daily_cycle(mice[(hour < 30) | (hour > 38)], **MICE)
+    wake = cycle.fractions.query("state == 'Wake'")
+    wake = wake.set_index(["subject", "window", "hour"])
+    logits, variances = wake.logit.unstack(), wake.logit_var.unstack()
+    residuals = logits - logits.mean()
+    residuals = residuals.sub(residuals.mean(axis=1), axis=0)
+
+    day, pattern = ("sub-001", 2), cycle.patterns["Wake", 1]
+    seen = logits.loc[day].notna()
+    assert 12 < seen.sum() < 24
+    # Each filled hour holds the mean of those seen, and so passes its weight to them.
+    weights = pattern[seen] + pattern[~seen].sum() / seen.sum()
+    expected = weights**2 @ variances.loc[day][seen]
+    expected += np.nanmean(residuals**2) * np.sum(pattern[~seen] ** 2)
+    frame = cycle.to_frame(markers="Wake_pattern1").set_index(["subject", "window"])
+    assert frame.loc[day, "Wake_pattern1_var"] == pytest.approx(expected)

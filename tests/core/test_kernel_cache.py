@@ -1,10 +1,14 @@
 """A small kernel in three files, run in new processes that share one cache."""
 
+import errno
 import os
 import subprocess
 import sys
 
 import pytest
+from numba.core.caching import FunctionCache
+
+from sm_killed.core.parallel import compiled
 
 FILES = {
     "records.py": """
@@ -66,3 +70,15 @@ def test_a_truncated_file_is_compiled_again_and_mended(folder, suffix):
 def test_an_edit_to_another_file_is_compiled_again(folder, name, old, new, width):
     (folder / name).write_text(FILES[name].replace(old, new))
     assert run(folder) == f"{width} compiled"
+
+
+def test_a_kernel_runs_when_the_disk_is_too_full_to_cache_it(monkeypatch):
+    attempts = []
+
+    def save_on_a_full_disk(*arguments):
+        attempts.append(arguments)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(FunctionCache, "save_overload", save_on_a_full_disk)
+    assert compiled(lambda x: 2 * x)(4.0) == 8.0
+    assert attempts

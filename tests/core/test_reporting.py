@@ -16,6 +16,14 @@ import sm_killed as sk
 LABELS = ['=HYPERLINK("x", "y")', "+1+1", "-2+3", "@SUM(A1)", 'a, "b";=c']
 
 
+def test_an_interval_is_headed_by_its_two_quantiles():
+    res = fit(cohort(), kind=sk.GammaFrailty)
+    header, first, *_ = res.summary(alpha=0.1).tables[1].data
+    assert header[5:7] == ["[0.05", "0.95]"]
+    ends = [float(cell) for cell in first[5:7]]
+    assert ends == pytest.approx(res.conf_int(0.1).iloc[0].tolist(), abs=1e-3)
+
+
 def test_csv_cells_are_quoted_and_no_label_is_a_formula():
     data = cohort()
     exog = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 5)), columns=LABELS)

@@ -42,6 +42,14 @@ def test_without_association_lifespans_are_gompertz():
     assert lifespans.lifespan.mean() == pytest.approx(1 + survival.sum(), rel=0.02)
 
 
+def test_ending_the_study_censors_only_the_flies_that_outlive_it():
+    _, whole = simulate_behavior_log(500, stream=True, rng=0)
+    _, cut = simulate_behavior_log(500, days=80, stream=True, rng=0)
+    assert (whole.lifespan == 80).any()
+    assert cut.lifespan.tolist() == whole.lifespan.clip(upper=80).tolist()
+    assert cut.died.tolist() == (whole.lifespan <= 80).tolist()
+
+
 def test_a_table_beyond_memory_is_refused():
     with pytest.raises(sk.SizeError, match="stream=True"):
         simulate_behavior_log(1000, layout="frames")

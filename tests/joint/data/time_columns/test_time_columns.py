@@ -170,6 +170,15 @@ def test_a_new_subject_whose_line_is_unknown_or_broken_is_refused():
         ours.predict_survival(rows.eval("months = 52 * time"), 2, 1)
 
 
+def test_columns_that_gave_one_slope_in_the_fit_are_not_trusted_once_they_disagree():
+    ours, _ = two_spellings()
+    first = cohort().drop_duplicates("id").query("treated == 1")
+    first = first.assign(months=0.0, product=0.0)
+    assert ours.predict_survival(first, 0, 1).notna().all(axis=None)
+    with pytest.raises(sk.DataError, match="'product' is linear"):
+        ours.predict_survival(first.assign(treated=0), 0, 1)
+
+
 @pytest.mark.parametrize("table", [cohort, scheduled])
 @pytest.mark.parametrize(
     "curve",
@@ -179,6 +188,7 @@ def test_a_new_subject_whose_line_is_unknown_or_broken_is_refused():
         lambda d: np.log1p(d["time"]).round(4),
         lambda d: np.maximum(d["time"] - 3, 0),
         lambda d: 1 * (d["time"] > 3.5),
+        lambda d: (d["time"] < 3.5) * d["treated"],
         lambda d: np.sqrt(d["time"]) * d["treated"],
         lambda d: np.log(d["age"] + d["time"]),
         lambda d: 1 * (d["age"] + d["time"] > 55),
@@ -246,9 +256,10 @@ def test_a_covariate_that_truly_changes_keeps_its_last_value(covariate, table):
     assert_allclose(forecast, flat["Intercept"] + flat["column"] * last, atol=1e-9)
 
 
+@pytest.mark.parametrize("subjects", [1, 2, 5])
 @pytest.mark.parametrize("new_ids", [True, False])
-def test_copies_of_subjects_or_of_visits_make_no_function_of_time(new_ids):
-    few = cohort().query("id < 5").assign(dose=lambda d: np.cos(d.index**2))
+def test_copies_of_subjects_or_of_visits_make_no_function_of_time(new_ids, subjects):
+    few = cohort().query(f"id < {subjects}").assign(dose=lambda d: np.cos(d.index**2))
     copies = pd.concat(few.assign(id=few["id"] + 5 * k * new_ids) for k in range(20))
     summary = at_params(copies, "dose").summary()
     assert "last value between visits: dose" in str(summary)
