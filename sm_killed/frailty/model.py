@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import storage
 from ..core import formulas, tables
-from ..core.baselines import FAMILIES
+from ..core.baselines import closed_forms
 from ..core.formulas import Design
 from ..core.inference.clusters import Leverage
 from ..core.tables import Booleans, Floats
@@ -51,7 +51,7 @@ class FrailtyModel:
         interval: float | None = None,
         align: str = "end",
     ) -> None:
-        self.baseline = tables.choice("baseline", baseline, FAMILIES)
+        self.baseline = tables.choice("baseline", baseline, closed_forms())
         self.shape = _read_shape(shape, baseline)
         self.effect = _read_effect(effect, baseline)
         self.interval, self.align = interval, align
@@ -90,7 +90,9 @@ class FrailtyModel:
                 "There are no events, so there is nothing to fit. Check that event= "
                 "is 1 for a death, and that the weights are positive."
             )
-        self._exposure = Exposure.of(lives, FAMILIES[baseline], self.effect == "time")
+        self._exposure = Exposure.of(
+            lives, closed_forms()[baseline], self.effect == "time"
+        )
         formulas.check_rank(lives.covariates, self.exog_names, constant=True)
         self.nobs = float(lives.weight.sum())
         self._check()

@@ -23,7 +23,7 @@ from .diagnostics.process import (
     time_index,
 )
 from .diagnostics.whiteness import Series, read_lags
-from .predict.conditioning import Setting
+from .predict.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,11 +80,8 @@ class Checks(Figures):
         """
         tables.choice("kind", kind, goodness.KINDS)
         check_draws(draws, alpha)
-        setting, fit = self._setting(self._fitted_panel), self._fit
-        if (
-            kind == "average"
-            and not setting.coefficients.loading[len(self._spec.trends) :].any()
-        ):
+        posterior, fit = self._posterior(self._fitted_panel), self._fit
+        if kind == "average" and not posterior.hazard_loadings.any():
             raise ValueError(
                 "kind='average' has no meaning with an association of zero: the "
                 "markers do not change the predictions."
@@ -101,7 +98,13 @@ class Checks(Figures):
             basis = fit.basis if estimated else fit.basis[:, :0]
             self._pools.clear()
             self._pools[key] = goodness.Pool(
-                setting, basis, times, int(draws), rng, n_jobs=n_jobs, progress=progress
+                posterior,
+                basis,
+                times,
+                int(draws),
+                rng,
+                n_jobs=n_jobs,
+                progress=progress,
             )
         return self._pools[key].test(kind, alpha, standardize)
 
@@ -133,7 +136,7 @@ class Checks(Figures):
         """
         check_draws(draws, alpha)
         return association.test_association(
-            *(self._setting(self._fitted_panel), self._times(times), int(draws)),
+            *(self._posterior(self._fitted_panel), self._times(times), int(draws)),
             *(alpha, standardize, rng),
             n_jobs=n_jobs,
             progress=progress,
@@ -168,10 +171,10 @@ class Checks(Figures):
             model with the markers withheld; and ``gain``, the fall in the Brier score
             that the markers bring. Intervals end in ``_lower`` and ``_upper``.
         """
-        setting = self._judged(data, subjects)
-        target = self._target(setting.panel, at, horizon, cause)
-        risks = accuracy.predict_both(setting, target)
-        return accuracy.score(setting.panel, target, risks, alpha)
+        posterior = self._judged(data, subjects)
+        target = self._target(posterior.panel, at, horizon, cause)
+        risks = accuracy.predict_both(posterior, target)
+        return accuracy.score(posterior.panel, target, risks, alpha)
 
     def calibration(
         self,
@@ -195,9 +198,9 @@ class Checks(Figures):
             ``observed`` one, by Kaplan-Meier or Aalen-Johansen, with ``lower`` and
             ``upper``.
         """
-        setting = self._judged(data, subjects)
-        target = self._target(setting.panel, at, horizon, cause)
-        return accuracy.calibrate(setting, target, groups, alpha)
+        posterior = self._judged(data, subjects)
+        target = self._target(posterior.panel, at, horizon, cause)
+        return accuracy.calibrate(posterior, target, groups, alpha)
 
     def r_squared(
         self,
@@ -226,13 +229,12 @@ class Checks(Figures):
         DataFrame
             By landmark: ``at_risk``, ``restrict``, ``r_squared``, ``lower``, ``upper``.
         """
-        setting = self._judged(data, subjects)
+        posterior = self._judged(data, subjects)
         times = self._times(at, "at")
         if times is None:
-            discrete = self._spec.layout.discrete
-            times = choose_times(setting.panel.known, discrete, count=7)
+            times = choose_times(posterior.panel.known, self._spec.layout.axis, count=7)
             times = times[1:-1] if len(times) > 2 else times
-        return accuracy.explain(setting, times, self._restriction(restrict), alpha)
+        return accuracy.explain(posterior, times, self._restriction(restrict), alpha)
 
     def innovations(
         self,
@@ -253,8 +255,10 @@ class Checks(Figures):
             standard normals under the model; for a count, they are randomized quantile
             residuals.
         """
-        setting = self._setting(self._histories(data, subjects))
-        return residuals.innovations_frame(setting, residuals.innovate(setting, rng))
+        posterior = self._posterior(self._histories(data, subjects))
+        return residuals.innovations_frame(
+            posterior, residuals.innovate(posterior, rng)
+        )
 
     def martingale_residuals(
         self, data: pd.DataFrame | None = None, *, subjects: pd.DataFrame | None = None
@@ -411,7 +415,7 @@ class Checks(Figures):
 
     @cached_property
     def _innovations(self) -> residuals.Innovations:
-        return residuals.innovate(self._setting(self._fitted_panel), 0)
+        return residuals.innovate(self._posterior(self._fitted_panel), 0)
 
     @property
     def _errors(self) -> Floats:
@@ -429,23 +433,23 @@ class Checks(Figures):
         index = pd.MultiIndex.from_arrays(
             [
                 panel.ids[panel.row_subject].rename(layout.subject),
-                time_index(panel.row_time, layout.time, layout.discrete),
+                time_index(panel.row_time, layout.time, layout.axis),
             ]
         )
         frame = pd.DataFrame(table, index, [marker.name for marker in layout.markers])
         return frame.squeeze(axis=1)
 
-    def _judged(self, data: Any, subjects: Any) -> Setting:
-        """Return the setting of a table that must have its outcomes."""
+    def _judged(self, data: Any, subjects: Any) -> Posterior:
+        """Return the posterior of a table that must have its outcomes."""
         frame = self._table(data, subjects)
         if frame is None:
-            return self._setting(self._fitted_panel)
-        return self._setting(read_panel(frame, self._spec.layout, outcomes=True))
+            return self._posterior(self._fitted_panel)
+        return self._posterior(read_panel(frame, self._spec.layout, outcomes=True))
 
     def _times(self, times: Any, keyword: str = "times") -> Floats | None:
         if times is None:
             return None
-        values = read_times(times, keyword, self._spec.layout.discrete)
+        values = read_times(times, keyword, self._spec.layout.axis)
         self._check_entered(values, keyword, self._first_entry)
         return values
 

@@ -27,10 +27,11 @@ from ..core.parallel import Seed
 from ..core.reporting import moments
 from ..core.tables import Floats
 from ..exceptions import ApproximationWarning, IdentificationWarning
+from .data.families import Count
 from .data.panel import Panel
 from .fit.fitting import Fit
 from .parameters.chart import Chart
-from .predict.conditioning import Setting
+from .predict.posterior import Posterior
 from .profile import profile_interval
 
 if TYPE_CHECKING:
@@ -368,8 +369,8 @@ class Estimates(MLEResults):
     def _fitted_panel(self) -> Panel:
         return self.model._live.panel
 
-    def _setting(self, panel: Panel) -> Setting:
-        return Setting(self._spec, self._fit.params, panel, self._fit.nodes)
+    def _posterior(self, panel: Panel) -> Posterior:
+        return Posterior(self._spec, self._fit.params, panel, self._fit.nodes)
 
     def _covariance(self, cov_type: str) -> pd.DataFrame:
         fit = self._fit
@@ -409,7 +410,9 @@ class Estimates(MLEResults):
 def _describe_outcome(panel: Panel) -> Floats:
     """Return sums that tell what a panel's likelihood is of."""
     known, layout = panel.known, panel.layout
-    has_density = np.array([marker.family == "gaussian" for marker in layout.markers])
+    has_density = np.array(
+        [not isinstance(marker.law, Count) for marker in layout.markers]
+    )
     is_density, died = has_density[panel.obs_marker], known.cause >= 0
     parts = [
         *(moments(panel.obs_value[kind]) for kind in (is_density, ~is_density)),
@@ -417,4 +420,4 @@ def _describe_outcome(panel: Panel) -> Floats:
         *(moments(times[died]) for times in (known.lower, known.duration)),
         moments(np.bincount(known.cause[died])),
     ]
-    return np.append(np.concatenate(parts), layout.discrete)
+    return np.append(np.concatenate(parts), layout.axis.step)

@@ -6,23 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
 
 from ..core import tables
 from ..core.inference.covariance import check_alpha
 from ..core.parallel import Seed, run_tasks
 from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
-from .data.outcomes import check_steps
-from .data.panel import Panel, ranges
+from .data.panel import Panel
 from .data.reading import by_subject, join_tables, read_panel
 from .estimates import Estimates
-from .parameters.specification import tagged
+from .parameters.dynamics import tagged
 from .predict import population, simulation
-from .predict.conditioning import Setting, States
 from .predict.forecast import Forecast
 from .predict.grid import Grid
 from .predict.lifespan import summarize_life
+from .predict.posterior import Posterior, States
 
 MAX_CELLS = 100_000_000
 MAX_HORIZONS, MAX_TIMES = 10_000, 2_000
@@ -68,25 +66,26 @@ class Predictions(Estimates):
             expected hazard, and ``log_hazard`` and ``log_hazard_sd`` describe its log.
         """
         tables.choice("kind", kind, ("filtered", "predicted", "smoothed"))
-        setting = self._setting(self._histories(data, subjects))
-        panel, discrete = setting.panel, setting.spec.layout.discrete
-        who, times = _timeline(panel)
+        posterior = self._posterior(self._histories(data, subjects))
+        panel, step = posterior.panel, posterior.spec.layout.axis.step
+        who, times = panel.timeline()
         if kind == "smoothed":
-            states = setting.smoothed(who, times, mode)
+            states = posterior.smoothed(who, times, mode)
         elif kind == "predicted":
             seen = panel.count_obs(who, np.nextafter(times, -np.inf))
-            states = setting.filtered(who, times, times - discrete, seen, mode=mode)
+            states = posterior.filtered(who, times, times - step, seen, mode=mode)
         else:
-            states = setting.filtered(
+            states = posterior.filtered(
                 who, times, times, panel.count_obs(who, times), mode=mode
             )
-            last = (panel.known.cause[who] >= 0) & (times == panel.known.duration[who])
-            if discrete and last.any():  # the step of death
-                final = setting.smoothed(who[last], times[last], mode)
+            is_last_step = times > panel.known.duration[who] - step
+            last = is_last_step & (panel.known.cause[who] >= 0)
+            if last.any():  # the death is known by its end
+                final = posterior.smoothed(who[last], times[last], mode)
                 for ours, theirs in zip(states, final, strict=True):
                     for values, replacement in zip(ours, theirs, strict=True):
                         values[last] = replacement
-        return _aging_frame(setting, who, times, states)
+        return _aging_frame(posterior, who, times, states)
 
     def predict_survival(
         self,
@@ -110,10 +109,10 @@ class Predictions(Estimates):
         DataFrame
             Subjects by horizons; with ``at="all"``, (subject, time) by horizons.
         """
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         columns, distinct, position = self._horizons(horizons, len(who))
-        grid = Grid.to_horizons(setting, distinct)
-        survival, _ = Forecast(setting, who, times).curves(grid)
+        grid = Grid.to_horizons(posterior, distinct)
+        survival, _ = Forecast(posterior, who, times).curves(grid)
         return pd.DataFrame(survival[:, position], index, columns)
 
     def predict_incidence(
@@ -128,11 +127,13 @@ class Predictions(Estimates):
 
         The arguments are those of `predict_survival`. The columns are (cause, horizon).
         """
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         columns, distinct, position = self._horizons(horizons, len(who))
-        grid = Grid.to_horizons(setting, distinct)
-        _, incidence = Forecast(setting, who, times).curves(grid, causes=True)
-        causes = ["event" if c is None else c for c in setting.spec.layout.causes or ()]
+        grid = Grid.to_horizons(posterior, distinct)
+        _, incidence = Forecast(posterior, who, times).curves(grid, causes=True)
+        causes = [
+            "event" if c is None else c for c in posterior.spec.layout.causes or ()
+        ]
         frames = {
             cause: pd.DataFrame(incidence[:, position, k], index, columns)
             for k, cause in enumerate(causes)
@@ -164,11 +165,11 @@ class Predictions(Estimates):
         DataFrame
             ``survival``, ``lower`` and ``upper``, by subject and horizon.
         """
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         columns, distinct, position = self._horizons(horizons, len(who) * draws)
 
         def curves(params: Floats, **options: float) -> Floats:
-            moved = setting.at(params)
+            moved = posterior.at(params)
             grid = Grid.to_horizons(moved, distinct)
             return Forecast(moved, who, times, True, **options).curves(grid)[0][
                 :, position
@@ -181,7 +182,7 @@ class Predictions(Estimates):
             progress=progress,
             description="Parameter draws",
         )
-        survival = curves(setting.params)
+        survival = curves(posterior.params)
         lower, upper = np.quantile(drawn, _tails(alpha), axis=0)
         parts = {
             "survival": survival,
@@ -226,14 +227,14 @@ class Predictions(Estimates):
         UserWarning
             Where the model gives an infinite mean, which is reported as inf.
         """
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         if draws:
             forecasts = [
-                Forecast(setting.at(params), who, times, tolerance=0.01)
+                Forecast(posterior.at(params), who, times, tolerance=0.01)
                 for params in self._draw_params(draws, rng)
             ]
         else:
-            forecasts = [Forecast(setting, who, times)]
+            forecasts = [Forecast(posterior, who, times)]
         levels = np.array([0.5, *_tails(alpha)[::-1]])
         mean, quantiles = summarize_life(forecasts, levels, self._restriction(restrict))
         _warn_if_infinite(mean)
@@ -250,10 +251,10 @@ class Predictions(Estimates):
         rng: Seed = None,
     ) -> pd.DataFrame:
         """Return draws of T - at, as subjects by draws. An endless life is inf."""
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         _check_cells(len(who) * size)
         levels = 1 - np.random.default_rng(rng).random((len(who), size))
-        _, lives = summarize_life([Forecast(setting, who, times)], levels, 1.0)
+        _, lives = summarize_life([Forecast(posterior, who, times)], levels, 1.0)
         return pd.DataFrame(lives, index).rename_axis(columns="draw")
 
     def predict_marker(
@@ -276,29 +277,19 @@ class Predictions(Estimates):
             with the noise ``sigma2``, or else the true rate or probability.
         """
         self._spec.layout.check_continued()
-        setting, who, times, index = self._landmarks(data, subjects, at)
+        posterior, who, times, index = self._landmarks(data, subjects, at)
         columns, distinct, position = self._horizons(horizons, len(who))
         rows = pd.DataFrame(0, index, columns).stack(future_stack=True).index
         who, known = np.repeat(who, len(columns)), np.repeat(times, len(columns))
         then = known + np.tile(distinct[position], len(times))
-        if setting.spec.layout.discrete:
-            check_steps(pd.Series(then, name="at + horizons"), then, None)
-        seen = setting.panel.count_obs(who, known)
-        moments = setting.filtered(who, then, then, seen, known).markers
-        nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+        self._spec.layout.axis.check(pd.Series(then, name="at + horizons"), then)
+        seen = posterior.panel.count_obs(who, known)
+        moments = posterior.filtered(who, then, then, seen, known).markers
         frames = {}
-        for k, marker in enumerate(setting.spec.layout.markers):
-            center, var = moments.mean[:, k], moments.var[:, k]
-            noise = setting.coefficients.scale[k] * (marker.family == "gaussian")
-            mean, ends = (
-                center,
-                center + np.outer(ndtri(_tails(alpha)), np.sqrt(var + noise)),
-            )
-            if marker.family == "binomial":
-                chances = expit(center[:, None] + np.outer(np.sqrt(var), nodes))
-                mean, ends = chances @ weights / weights.sum(), expit(ends)
-            elif marker.family != "gaussian":
-                mean, ends = np.exp(moments.log_exp[:, k]), np.exp(ends)
+        for k, marker in enumerate(posterior.spec.layout.markers):
+            center, var, log_exp = (values[:, k] for values in moments)
+            scale = posterior.coefficients.scale[k]
+            mean, ends = marker.law.forecast(center, var, log_exp, scale, _tails(alpha))
             parts = {
                 "mean": mean,
                 "sd": np.sqrt(var),
@@ -332,14 +323,13 @@ class Predictions(Estimates):
             twin from the Kaplan-Meier curve. That of the hazard is an average around
             the time. They are NaN where the cohort was not followed long enough.
         """
-        setting = self._setting(self._fitted_panel)
-        layout = setting.spec.layout
+        posterior = self._posterior(self._fitted_panel)
+        layout = posterior.spec.layout
         if times is None:
-            times = np.linspace(*layout.follow_up, 51)
-            times = np.unique(times.round()) if layout.discrete else times[1:]
+            times = layout.axis.spread(*layout.follow_up, 50)
         index, distinct, position = self._horizons(times, 1, "times")
         self._check_entered(distinct, "times", layout.follow_up[0])
-        frame = population.describe(setting, distinct, self._restriction(restrict))
+        frame = population.describe(posterior, distinct, self._restriction(restrict))
         _warn_if_infinite(frame["remaining_life"].to_numpy())
         return frame.iloc[position].set_axis(index.rename("time"))
 
@@ -350,7 +340,7 @@ class Predictions(Estimates):
         is ``C**2 / (2 * s2)``, plus any Makeham constant. It is inf if the hazard rises
         and its variance does not, and 0 if the variance outgrows the rise.
         """
-        return population.plateau(self._setting(self._fitted_panel))
+        return population.plateau(self._posterior(self._fitted_panel))
 
     def simulate(
         self, n: int | None = None, rng: Seed = None, *, censor: Any = None
@@ -370,8 +360,8 @@ class Predictions(Estimates):
             Kaplan-Meier estimate of the fitted cohort's censoring.
         """
         self._spec.layout.check_continued()
-        setting = self._setting(self._fitted_panel)
-        return simulation.simulate(setting, n, rng=rng, censor=censor)
+        posterior = self._posterior(self._fitted_panel)
+        return simulation.simulate(posterior, n, rng=rng, censor=censor)
 
     def _table(self, data: Any, subjects: Any) -> pd.DataFrame | None:
         """Return a user's table with its subjects' columns; None for the fitted one."""
@@ -400,12 +390,12 @@ class Predictions(Estimates):
 
     def _landmarks(
         self, data: Any, subjects: Any, at: Any
-    ) -> tuple[Setting, Integers, Floats, pd.Index]:
+    ) -> tuple[Posterior, Integers, Floats, pd.Index]:
         layout = self._spec.layout
         if isinstance(at, str):
             tables.choice("at", at, ("all",))
             panel = self._histories(data, subjects)
-            who, times = _timeline(panel)
+            who, times = panel.timeline()
             alive = (times < panel.known.duration[who]) | (panel.known.cause[who] < 0)
             alive &= times >= self._first_entry
             if not alive.any() and len(times):
@@ -413,12 +403,12 @@ class Predictions(Estimates):
             who, times = who[alive], times[alive]
             labels = [
                 panel.ids[who],
-                times.astype(np.int64) if layout.discrete else times,
+                layout.axis.labels(times),
             ]
             index = pd.MultiIndex.from_arrays(
                 labels, names=[layout.subject, layout.time]
             )
-            return self._setting(panel), who, times, index
+            return self._posterior(panel), who, times, index
         frame = self._table(data, subjects)
         if frame is None:
             panel = self._fitted_panel
@@ -429,9 +419,8 @@ class Predictions(Estimates):
         else:
             times = by_subject(at, panel.ids, "at")
         self._check_entered(times, "at", self._first_entry)
-        if layout.discrete:
-            check_steps(pd.Series(times, name="at"), times, panel.ids)
-        return self._setting(panel), np.arange(len(panel)), times, panel.ids
+        layout.axis.check(pd.Series(times, name="at"), times, panel.ids)
+        return self._posterior(panel), np.arange(len(panel)), times, panel.ids
 
     def _last_seen(self, panel: Panel) -> Floats:
         """Return each last measurement, or the entry where none can be a landmark."""
@@ -470,8 +459,7 @@ class Predictions(Estimates):
         _check_cells(rows * len(labels))
         series = pd.Series(labels, name=keyword)
         values = tables.numbers(series, nonnegative=True)
-        if self._spec.layout.discrete:
-            check_steps(series, values, None)
+        self._spec.layout.axis.check(series, values)
         distinct, position = np.unique(values, return_inverse=True)
         return labels, distinct, position
 
@@ -484,25 +472,14 @@ class Predictions(Estimates):
         return float(value)
 
 
-def _timeline(panel: Panel) -> tuple[Integers, Floats]:
-    """Return each subject's steps, or its distinct times of measurement."""
-    if panel.layout.discrete:
-        counts = panel.known.duration.astype(np.int64)
-        steps = ranges(np.ones_like(counts), counts).astype(float)
-        return np.repeat(np.arange(len(panel)), counts), steps
-    who, times = panel.obs_subject, panel.obs_time
-    new = (np.diff(who, prepend=-1) > 0) | (np.diff(times, prepend=-1) > 0)
-    return who[new], times[new]
-
-
 def _aging_frame(
-    setting: Setting, who: Integers, times: Floats, states: States
+    posterior: Posterior, who: Integers, times: Floats, states: States
 ) -> pd.DataFrame:
-    spec, signals, hazards = setting.spec, states.signals, states.hazards
-    by_cause = np.exp(hazards.log_exp.clip(max=700)) + setting.makeham
+    spec, signals, hazards = posterior.spec, states.signals, states.hazards
+    by_cause = np.exp(hazards.log_exp.clip(max=700)) + posterior.makeham
     columns = {
-        "subject": setting.panel.ids[who],
-        "time": times.astype(np.int64) if spec.layout.discrete else times,
+        "subject": posterior.panel.ids[who],
+        "time": spec.layout.axis.labels(times),
         "mean": signals.mean[:, 0],
         "sd": np.sqrt(signals.var[:, 0]),
         "hazard": by_cause.sum(axis=1),

@@ -11,7 +11,6 @@ from ..core.parallel import run_tasks
 from ..core.tables import Floats
 from .fit.climbing import refine
 from .likelihood.marginal import Plan
-from .likelihood.paths import first_rule
 from .parameters.chart import Chart
 from .parameters.cholesky import pin_covariances
 
@@ -131,14 +130,14 @@ class Profile:
     def _top(self) -> tuple[Plan, float]:
         """Return the fit's own plan, and the maximum under it."""
         fit, likelihood = self._results._fit, self._results.model._live
-        rule = first_rule(likelihood.spec, fit.params)._replace(nodes=fit.nodes)
+        rule = likelihood.spec.first_rule(fit.params)._replace(nodes=fit.nodes)
         plan = Plan(rule, min(fit.draws // 2, 256) * fit.corrected)
         return plan, likelihood.evaluate(fit.params, plan).total
 
     def _drop(self, value: float) -> float:
         """Return how far the profile at a value lies below the maximum."""
         fit, (plan, top) = self._results._fit, self._top
-        # Its own likelihood, because a climb leaves its stand-ins behind.
+        # Its own likelihood, because a search leaves its pseudo-observations behind.
         likelihood = self._results.model._live.of(self._results._fitted_panel)
         spec, start, free = likelihood.spec, fit.params.copy(), fit.free.copy()
         start[self._position], free[self._position] = value, False

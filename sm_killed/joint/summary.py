@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.reporting import Report
-from .parameters.specification import Specification
 
 if TYPE_CHECKING:
     from .estimates import Estimates
@@ -77,14 +76,14 @@ def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
 
 def _hazard(results: "Estimates") -> list[str]:
     spec, layout = results._spec, results._spec.layout
-    terms = [_association(spec)]
+    terms = list(spec.dynamics.hazard_terms) or ["association @ state(t)"]
     if layout.hazard is not None:
         terms += [f"hazard.{name} * {name}" for name in layout.hazard.names]
-    constant = "makeham.constant + " * spec.baseline.name.endswith("makeham")
-    formula = f"hazard(t) = {constant}{_baseline(spec)} * exp({' + '.join(terms)})"
-    if layout.discrete:
-        formula += "; a subject survives step t with probability exp(-hazard(t))"
-    elif len(spec.causes) > 1:
+    formula = (
+        f"hazard(t) = {spec.baseline_parameters.formula} * exp({' + '.join(terms)})"
+    )
+    formula += layout.axis.survival_note
+    if len(spec.causes) > 1:
         formula += ", with each cause's own parameters"
     notes = [f"{formula}."]
     if spec.baseline.knots:
@@ -98,39 +97,6 @@ def _hazard(results: "Estimates") -> list[str]:
     return notes
 
 
-def _baseline(spec: Specification) -> str:
-    family = spec.baseline.family
-    level = f"{family}.level" if spec.layout.discrete else f"exp({family}.log_level)"
-    return {
-        "gompertz": f"{level} * exp(gompertz.rate * t)",
-        "weibull": f"{level} * weibull.shape * t**(weibull.shape - 1)",
-        "piecewise": "exp(piecewise.log_level of t's piece)",
-        "spline": "exp(cubic B-splines of t, weighted by spline.log_level)",
-    }[family]
-
-
-def _association(spec: Specification) -> str:
-    """Write out the terms of the first cause, which the others repeat."""
-    names = [spec.names[i] for i in spec.associations]
-    if not names or spec.dynamics.overridden:
-        return "association @ state(t)"
-    if spec.layout.discrete:
-        return " + ".join(f"{name} * {name.partition('.')[2]}(t)" for name in names)
-    subjects = [
-        f"true {spec.layout.markers[marker].name}" for _, marker in spec.dynamics.links
-    ]
-    terms = []
-    for position, name in enumerate(names[: len(names) // len(spec.causes)]):
-        kind = name.partition(".")[2].partition("[")[0]
-        what = subjects[position] if subjects else "the shared process"
-        tag = spec.marker_tag(spec.dynamics.links[position][1]) if subjects else None
-        how = {"value": "", "slope": "slope of ", "cumulative": "integral of "}[kind]
-        terms.append(
-            f"association.{kind}{f'[{tag}]' if tag else ''} * {how}{what} at t"
-        )
-    return " + ".join(terms)
-
-
 def _approximation(results: "Estimates") -> str:
     fit = results._fit
     if not fit.draws:
@@ -141,7 +107,7 @@ def _approximation(results: "Estimates") -> str:
             f"The log-likelihood is corrected by {fit.draws:,} draws a subject, with a "
             f"Monte Carlo error of {fit.monte_carlo_error:.2g}"
         )
-    if not results._spec.layout.discrete:
+    if results._spec.layout.axis.needs_quadrature:
         left += "; more nodes in the hazard's integral change it by "
         left += f"{fit.quadrature_error:.1g}"
     if fit.corrected:

@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose
 from statsmodels.tools.numdiff import approx_fprime
 
 import sm_killed as sk
+from sm_killed.joint.data.quadrature import Rule
 from sm_killed.joint.likelihood.marginal import Plan
-from sm_killed.joint.likelihood.paths import Rule
 
 
 def short_lives(model):

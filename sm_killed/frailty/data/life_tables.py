@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ... import storage
 from ...core import tables
-from ...core.baselines import FAMILIES
+from ...core.baselines import closed_forms
 from ...core.tables import Floats
 from ...exceptions import DataError, SizeError
 from .lifetimes import CENSORED, Lifetimes, read
@@ -227,7 +227,7 @@ def early_hazard(
     data, time, event, entry, freq_weights, width
         As in `life_table`.
     """
-    tables.choice("baseline", baseline, FAMILIES)
+    tables.choice("baseline", baseline, closed_forms())
     table = life_table(
         data, time, event=event, entry=entry, freq_weights=freq_weights, width=width
     )

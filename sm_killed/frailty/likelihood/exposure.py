@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...core.baselines import Family
+from ...core.baselines import Parametric
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import SizeError
@@ -32,7 +32,7 @@ class Exposure:
     """
 
     lifetimes: Lifetimes
-    family: Family
+    family: Parametric
     on_time: bool
     age: float
     center: Floats
@@ -40,7 +40,7 @@ class Exposure:
 
     @classmethod
     @serial_blas()
-    def of(cls, lives: Lifetimes, family: Family, on_time: bool) -> "Exposure":
+    def of(cls, lives: Lifetimes, family: Parametric, on_time: bool) -> "Exposure":
         """Center and scale some lifetimes."""
         deaths = lives.weight * (lives.outcome != CENSORED)
         age = float(np.average(lives.upper, weights=deaths))
@@ -96,7 +96,7 @@ class Exposure:
 
     def offset_gradient(self, params: Floats) -> Floats:
         """Return the derivatives of `offset`."""
-        by_shape = self.family.log_cumulative_by_shape(self.age, params[-1])
+        by_shape = self.family.log_cumulative_by_shape(self.age, params[-1])[..., 0]
         by_shape = by_shape + self.on_time * (self.center @ params[:-1])
         return np.append(self.multiplier(params) * self.center, by_shape)
 
@@ -285,8 +285,8 @@ class Exposure:
             lambda start, stop: _log_increment_by_shape(
                 self.family, start, stop, shape
             ),
-            lambda age: self.family.log_hazard_by_shape(age, shape),
-            float(self.family.log_cumulative_by_shape(self.age, shape)),
+            lambda age: self.family.log_hazard_by_shape(age, shape)[..., 0],
+            float(self.family.log_cumulative_by_shape(self.age, shape)[..., 0]),
         )
 
     def _over_spells(
@@ -304,7 +304,9 @@ class Exposure:
         return between(lives.start, lives.stop) - typical, widths
 
 
-def log_increment(family: Family, start: Floats, stop: Floats, shape: float) -> Floats:
+def log_increment(
+    family: Parametric, start: Floats, stop: Floats, shape: float
+) -> Floats:
     """Return log(H(stop) - H(start)), which is -inf for an empty spell."""
     result = family.log_cumulative(stop, shape)
     late = np.flatnonzero(start)
@@ -315,12 +317,14 @@ def log_increment(family: Family, start: Floats, stop: Floats, shape: float) -> 
 
 
 def _log_increment_by_shape(
-    family: Family, start: Floats, stop: Floats, shape: float
+    family: Parametric, start: Floats, stop: Floats, shape: float
 ) -> Floats:
-    result = np.where(stop > start, family.log_cumulative_by_shape(stop, shape), 0.0)
+    result = np.where(
+        stop > start, family.log_cumulative_by_shape(stop, shape)[..., 0], 0.0
+    )
     late = np.flatnonzero((start > 0) & (stop > start))
     start, stop = start[late], stop[late]
     rise = family.log_cumulative(stop, shape) - family.log_cumulative(start, shape)
-    change = result[late] - family.log_cumulative_by_shape(start, shape)
+    change = result[late] - family.log_cumulative_by_shape(start, shape)[..., 0]
     result[late] += change / np.expm1(np.clip(rise, 1e-300, 700))
     return result

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp
 
-from ...core.baselines import Family
+from ...core.baselines import Parametric
 from ...core.parallel import run_threads
 from ...core.tables import Floats
 from ..likelihood.distributions import Discrete, Gamma
@@ -31,7 +31,7 @@ class Cohorts:
         Each member's share of the living, and the exposure that its law survived.
     """
 
-    family: Family
+    family: Parametric
     shape: float
     law: Discrete | Gamma
     age: Floats

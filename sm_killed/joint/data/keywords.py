@@ -1,26 +1,21 @@
 """Read the keywords that say how a table is laid out, and those that take lists."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Set
 from typing import Any
 
 from pandas.api.types import is_list_like
 
 from ...core import tables
-from ..likelihood.kernel.records import FAMILIES
+from .families import FAMILIES
+from .layout import Layout, Marker
 from .outcomes import OutcomeColumns
-from .panel import Layout, Marker
+from .time_axis import TimeAxis
 
 DATA_KEYWORDS = ("subject", "time", "duration", "event", "entry", "hazard", "variance")
 CONTINUOUS_KEYWORDS = ("bounds", "interval", "causes", "family", "exposure", "trials")
-_EXTRAS = {
-    "gaussian": "variance",
-    "poisson": "exposure",
-    "negative-binomial": "exposure",
-    "binomial": "trials",
-}
 
 
-def read_layout(formula: Any, given: Mapping[str, Any], discrete: bool) -> Layout:
+def read_layout(formula: Any, given: Mapping[str, Any], axis: TimeAxis) -> Layout:
     """Return the layout that the formulas and the keywords describe."""
     for keyword in ("subject", "time", "duration", "event", "entry"):
         name = given[keyword]
@@ -37,7 +32,7 @@ def read_layout(formula: Any, given: Mapping[str, Any], discrete: bool) -> Layou
             outcome[keyword] = _as_list(keyword, outcome[keyword], keyword == "bounds")
     markers = _markers(_as_list("formula", formula), given)
     subject, time = (_stripped(given[keyword]) for keyword in ("subject", "time"))
-    return Layout(subject, time, OutcomeColumns(**outcome), markers, discrete)
+    return Layout(subject, time, OutcomeColumns(**outcome), markers, axis)
 
 
 def read_hazard(given: Mapping[str, Any]) -> str | None:
@@ -59,7 +54,7 @@ def read_hazard(given: Mapping[str, Any]) -> str | None:
     return formula or None
 
 
-def some_of(keyword: str, value: Any, allowed: Sequence[str]) -> list[str]:
+def some_of(keyword: str, value: Any, allowed: Collection[str]) -> list[str]:
     """Return the options that a keyword names, which all markers share."""
     values = _as_list(keyword, value, ordered=False) or [None]
     for one in values:
@@ -101,17 +96,19 @@ def _markers(formulas: list[str], given: Mapping[str, Any]) -> list[Marker]:
         tables.choice("family", f or "gaussian", FAMILIES) for f in each("family")
     ]
     markers = [
-        Marker(formula, family, each(_EXTRAS[family])[k])
+        Marker(formula, family, each(FAMILIES[family].keyword)[k])
         for k, (formula, family) in enumerate(zip(formulas, families, strict=True))
     ]
-    for keyword in dict.fromkeys(_EXTRAS.values()):
-        takes = [_EXTRAS[family] == keyword for family in families]
+    for keyword in dict.fromkeys(law.keyword for law in FAMILIES.values()):
+        takes = [FAMILIES[family].keyword == keyword for family in families]
         named = [name is not None for name in each(keyword)]
         # One name serves the markers that take it. A list has a place for each.
         misplaced = any(
             name and not fits for name, fits in zip(named, takes, strict=True)
         )
         if misplaced and (is_list_like(given[keyword]) or not any(takes)):
-            takers = " or ".join(f for f, extra in _EXTRAS.items() if extra == keyword)
+            takers = " or ".join(
+                name for name, law in FAMILIES.items() if law.keyword == keyword
+            )
             raise ValueError(f"{keyword}= is for {takers} markers.")
     return markers

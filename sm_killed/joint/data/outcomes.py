@@ -9,10 +9,8 @@ import pandas as pd
 
 from ...core import tables
 from ...core.tables import Floats, Integers
-from ...exceptions import DataError, SizeError
-
-MAX_STEPS = 100_000
-MAX_TOTAL_STEPS = 200_000_000
+from ...exceptions import DataError
+from .time_axis import TimeAxis
 
 
 @dataclass(frozen=True)
@@ -77,25 +75,13 @@ def constant_within(
     return each
 
 
-def check_steps(values: pd.Series, steps: Floats, who: Any) -> None:
-    """Refuse times that a model in whole steps cannot take."""
-    if np.nanmax(steps, initial=0) > MAX_STEPS:
-        raise SizeError(
-            f"Column {values.name!r} reaches {np.nanmax(steps):,.0f}, and the limit is "
-            f"{MAX_STEPS:,} steps. Is it in seconds, or a date? Count in days or "
-            "weeks, or use JointModel, whose time is continuous."
-        )
-    remedy = "Time runs in whole steps here. For irregular times, use JointModel."
-    tables.refuse(values, steps % 1 > 0, "has fractions", remedy, who)
-
-
 def read_outcomes(
     frame: pd.DataFrame,
     columns: OutcomeColumns,
     codes: Integers,
     first: Integers,
     who: Any,
-    discrete: bool,
+    axis: TimeAxis,
     known: list[Any] | None,
 ) -> tuple[Outcomes, list[Any]]:
     """Return the outcomes, and the causes' labels: `known`, or those in the table."""
@@ -106,8 +92,7 @@ def read_outcomes(
 
     def times(values: pd.Series) -> Floats:
         result = tables.numbers(values, who, nonnegative=True)
-        if discrete:
-            check_steps(values, result, who)
+        axis.check(values, result, who)
         return result
 
     def open_ended(values: pd.Series) -> Floats:
@@ -153,11 +138,7 @@ def read_outcomes(
         late = (entry > duration) | ((entry == duration) & (cause >= 0))
         remedy = "A subject is alive at entry, on the same clock as its duration."
         refuse(columns.entry, late, f"is not before {end!r}", remedy)
-    if discrete and duration.sum() > MAX_TOTAL_STEPS:
-        raise SizeError(
-            f"The subjects live {duration.sum():,.0f} steps in all, and the limit is "
-            f"{MAX_TOTAL_STEPS:,}. Count {end!r} in longer steps, or use JointModel."
-        )
+    axis.check_total(duration, end)
     return Outcomes(entry, np.maximum(lower, entry), duration, cause), labels
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ...core.tables import Floats, Integers
-from .panel import Layout, Marker, Panel
+from .layout import Layout, Marker
+from .panel import Panel
 
-ASSOCIATIONS = ("value", "slope", "cumulative")
 # For a trend's integral. A jump's error falls only as fast as the nodes' spacing.
 _SMOOTH_NODES, _JAGGED_NODES = 12, 96
+_SLOPE_STEP = 1e-5  # of a central difference, as a share of the time
 _TANGENT_STEP = 1e-6  # as a share of the measured times
 
 
@@ -37,38 +38,47 @@ def trend_design(layout: Layout, marker: Marker, frame: Any, who: Any) -> Floats
     return matrix + change * (np.abs(time - inside) / step)[:, None]
 
 
-def rows_at(panel: Panel, subjects: Integers, known: Floats) -> Integers:
-    """Return each subject's last row up to a time, or else its first."""
-    first = panel.row_start[subjects]
-    if not panel.layout.trends_differ:
-        return first
-    return np.maximum(panel.count_rows(subjects, known) - 1, first)
-
-
 def trend_at(
     panel: Panel,
     marker: int,
     subjects: Integers,
     times: Floats,
-    kind: str = "value",
     known: Floats | None = None,
 ) -> Floats:
-    """Return the design of a trend's value, slope or integral at some times.
+    """Return the design of a trend at some times.
 
     With `known`, rows later than those times are not looked at.
     """
-    layout = panel.layout
-    known = times if known is None else np.minimum(times, known)
-    rows = rows_at(panel, subjects, known)
-    if kind == "value":
-        return _evaluate(panel, marker, rows, subjects, times)
-    if kind == "slope":
-        step = 1e-5 * np.maximum(times, layout.lifetime)
-        low, high = np.maximum(times - step, times / 2), times + step
-        rise = _evaluate(panel, marker, rows, subjects, high)
-        rise = rise - _evaluate(panel, marker, rows, subjects, low)
-        return rise / (high - low)[:, None]
+    return _evaluate(
+        panel, marker, _rows_at(panel, subjects, times, known), subjects, times
+    )
 
+
+def trend_slope(
+    panel: Panel,
+    marker: int,
+    subjects: Integers,
+    times: Floats,
+    known: Floats | None = None,
+) -> Floats:
+    """Return the design of a trend's slope; see `trend_at`."""
+    rows = _rows_at(panel, subjects, times, known)
+    step = _SLOPE_STEP * np.maximum(times, panel.layout.lifetime)
+    low, high = np.maximum(times - step, times / 2), times + step
+    rise = _evaluate(panel, marker, rows, subjects, high)
+    rise = rise - _evaluate(panel, marker, rows, subjects, low)
+    return rise / (high - low)[:, None]
+
+
+def trend_integral(
+    panel: Panel,
+    marker: int,
+    subjects: Integers,
+    times: Floats,
+    known: Floats | None = None,
+) -> Floats:
+    """Return the design of a trend's integral from time 0; see `trend_at`."""
+    rows = _rows_at(panel, subjects, times, known)
     # Up to each time's own row, then on from that row.
     owner, first = panel.row_subject, panel.row_start[:-1]
     starts = panel.row_time.copy()
@@ -80,6 +90,17 @@ def trend_at(
         panel, marker, whole, owner[whole], starts[whole], starts[whole + 1]
     )
     return total + pd.DataFrame(pieces).groupby(owner).cumsum().to_numpy()[rows]
+
+
+def _rows_at(
+    panel: Panel, subjects: Integers, times: Floats, known: Floats | None
+) -> Integers:
+    """Return each subject's last known row up to a time, or else its first."""
+    first = panel.row_start[subjects]
+    if not panel.layout.trends_differ:
+        return first
+    until = times if known is None else np.minimum(times, known)
+    return np.maximum(panel.count_rows(subjects, until) - 1, first)
 
 
 def _integrate(

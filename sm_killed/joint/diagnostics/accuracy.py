@@ -10,10 +10,11 @@ from scipy.special import expit, logit
 
 from ...core import tables
 from ...core.tables import Booleans, Floats
+from ..data.layout import Layout
 from ..data.outcomes import Outcomes
-from ..data.panel import Layout, Panel
-from ..predict.conditioning import Setting
+from ..data.panel import Panel
 from ..predict.grid import Grid
+from ..predict.posterior import Posterior
 from .censoring import Window, last_followed
 from .landmarks import forecast
 from .process import critical, read_times, share_alive, time_index
@@ -32,8 +33,8 @@ class Target(NamedTuple):
     def read(cls, panel: Panel, at: Any, horizon: Any, cause: Any) -> "Target":
         """Read a user's keywords, and refuse what the outcomes cannot judge."""
         layout = panel.layout
-        at = read_times(at, "at", layout.discrete)
-        horizons = read_times(horizon, "horizon", layout.discrete)
+        at = read_times(at, "at", layout.axis)
+        horizons = read_times(horizon, "horizon", layout.axis)
         if horizons[0] == 0:
             raise ValueError("horizon= must be above zero.")
         if cause is not None:
@@ -50,23 +51,23 @@ class Target(NamedTuple):
         return window.cause >= 0 if self.cause is None else window.cause == self.cause
 
 
-def predict_risk(setting: Setting, target: Target, markers: bool = True) -> Floats:
+def predict_risk(posterior: Posterior, target: Target, markers: bool = True) -> Floats:
     """Return the chance of the event, as (landmarks, horizons, subjects)."""
-    grid = Grid.to_horizons(setting, target.horizons)
-    when, who = np.nonzero(share_alive(setting.panel.known, target.at[:, None]))
-    risk = np.zeros((len(target.at), len(target.horizons), len(setting.panel)))
+    grid = Grid.to_horizons(posterior, target.horizons)
+    when, who = np.nonzero(share_alive(posterior.panel.known, target.at[:, None]))
+    risk = np.zeros((len(target.at), len(target.horizons), len(posterior.panel)))
     if len(who):
         options = {} if markers else {"tolerance": _BASELINE_TOLERANCE}
-        future, place = forecast(setting, who, target.at[when], markers, **options)
+        future, place = forecast(posterior, who, target.at[when], markers, **options)
         survival, incidence = future.curves(grid, causes=target.cause is not None)
         chances = 1 - survival if target.cause is None else incidence[..., target.cause]
         risk[when, :, who] = chances[place]
     return risk
 
 
-def predict_both(setting: Setting, target: Target) -> Floats:
+def predict_both(posterior: Posterior, target: Target) -> Floats:
     """Return `predict_risk` with the markers, and without."""
-    return np.array([predict_risk(setting, target, use) for use in (True, False)])
+    return np.array([predict_risk(posterior, target, use) for use in (True, False)])
 
 
 def score(panel: Panel, target: Target, risks: Floats, alpha: float) -> pd.DataFrame:
@@ -101,13 +102,13 @@ def score(panel: Panel, target: Target, risks: Floats, alpha: float) -> pd.DataF
 
 
 def calibrate(
-    setting: Setting, target: Target, groups: int, alpha: float
+    posterior: Posterior, target: Target, groups: int, alpha: float
 ) -> pd.DataFrame:
     """Return the mean predicted and the observed risk, in groups of rising risk."""
     if groups != int(groups) or not 1 <= groups <= 100:
         raise ValueError("groups= is a whole number from 1 to 100.")
-    known, z, frames = setting.panel.known, critical(alpha), []
-    risks = predict_risk(setting, target)
+    known, z, frames = posterior.panel.known, critical(alpha), []
+    risks = predict_risk(posterior, target)
     for (i, at), (j, horizon) in product(*map(enumerate, target[:2])):
         who = np.flatnonzero(share_alive(known, at))
         risk = risks[i, j, who]
@@ -137,23 +138,23 @@ def calibrate(
         frames.append(
             pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="group"), columns)
         )
-    index = _index(setting.spec.layout, target)
+    index = _index(posterior.spec.layout, target)
     return pd.concat(frames, keys=index, names=[*index.names, "group"])
 
 
 def explain(
-    setting: Setting, at: Floats, restrict: float | None, alpha: float
+    posterior: Posterior, at: Floats, restrict: float | None, alpha: float
 ) -> pd.DataFrame:
     """Return the share of the variance of remaining life that is explained."""
-    known, layout, z = setting.panel.known, setting.spec.layout, critical(alpha)
+    known, layout, z = posterior.panel.known, posterior.spec.layout, critical(alpha)
     rows = []
     for landmark in at:
         _window(known, landmark, 0.0)
         end = landmark + restrict if restrict else last_followed(known, landmark)
         window = _window(known, landmark, restrict or end - landmark, end)
         who, life = window.subject, window.time - landmark
-        grid = Grid.to_reach(setting, end - landmark, growth=0.15)
-        future, _ = forecast(setting, who, np.full(len(who), landmark), True, 0.003)
+        grid = Grid.to_reach(posterior, end - landmark, growth=0.15)
+        future, _ = forecast(posterior, who, np.full(len(who), landmark), True, 0.003)
         missed = (life - future.curves(grid)[0] @ grid.area) ** 2
         total = (life - window.mean(life)[0]) ** 2
         variance = window.mean(total)[0]
@@ -168,7 +169,7 @@ def explain(
         shares = 1 - error / variance * np.exp([0, width, -width])
         rows.append([window.at_risk, end - landmark, *shares])
     columns = ["at_risk", "restrict", "r_squared", "lower", "upper"]
-    return pd.DataFrame(rows, time_index(at, "at", layout.discrete), columns)
+    return pd.DataFrame(rows, time_index(at, "at", layout.axis), columns)
 
 
 def _window(
@@ -215,8 +216,8 @@ def _bounded(name: str, value: float, error: float, z: float) -> dict[str, Any]:
 
 
 def _index(layout: Layout, target: Target) -> pd.Index:
-    at = time_index(target.at, "at", layout.discrete)
+    at = time_index(target.at, "at", layout.axis)
     if len(target.horizons) == 1:
         return at
-    horizons = time_index(target.horizons, "horizon", layout.discrete)
+    horizons = time_index(target.horizons, "horizon", layout.axis)
     return pd.MultiIndex.from_product([at, horizons])

@@ -14,8 +14,8 @@ from scipy.stats import rankdata
 
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Booleans, Floats
-from ..parameters.specification import ASSOCIATION, tagged
-from ..predict.conditioning import Setting
+from ..parameters.dynamics import ASSOCIATION, tagged
+from ..predict.posterior import Posterior
 from .landmarks import MarkersAlone, states_at
 from .process import ProcessTest, choose_times, time_index
 
@@ -23,7 +23,7 @@ _FLIPS = 2**22  # signs in a task
 
 
 def test_association(
-    setting: Setting,
+    posterior: Posterior,
     times: Floats | None,
     draws: int,
     alpha: float,
@@ -32,12 +32,12 @@ def test_association(
     **workers: Any,
 ) -> ProcessTest:
     """Return the test; `Checks.test_association` describes the arguments."""
-    panel, layout = setting.panel, setting.spec.layout
-    known, signals = panel.known, _signals(setting)
+    panel, layout = posterior.panel, posterior.spec.layout
+    known, signals = panel.known, _signals(posterior)
     if times is None:
-        times = choose_times(known, layout.discrete)
+        times = choose_times(known, layout.axis)
     ends = (known.lower + known.duration) / 2
-    alone = MarkersAlone(setting.spec, setting.params, panel)
+    alone = MarkersAlone(posterior.spec, posterior.params, panel)
     products, rows = [], []
     for time in times:
         who = np.flatnonzero((known.entry <= time) & (time < ends))
@@ -47,7 +47,7 @@ def test_association(
         at = np.full(len(who), time)
         # Continuous time can leap to the landmark; whole steps are taken one by one.
         states, _ = states_at(
-            alone, who, at, panel.count_obs(who, at), at * layout.discrete
+            alone, who, at, panel.count_obs(who, at), at if layout.axis.step else 0 * at
         )
         for name, (loading, cause) in signals.items():
             ranks = rankdata(states @ loading)
@@ -69,7 +69,7 @@ def test_association(
     table = pd.DataFrame(rows, columns=["signal", "time", "at_risk", "correlation"])
     order = np.argsort(pd.factorize(table["signal"])[0], kind="stable")
     table, terms = table.iloc[order], np.array(products)[order]
-    index = time_index(table.pop("time").to_numpy(), layout.time, layout.discrete)
+    index = time_index(table.pop("time").to_numpy(), layout.time, layout.axis)
     names = table.pop("signal").rename("association")
     if len(signals) > 1:
         index = pd.MultiIndex.from_arrays([names, index])
@@ -103,14 +103,14 @@ def survival_scores(ends: Floats, died: Booleans) -> Floats:
     return 1 - survival[position + 1] - died * survival[position]
 
 
-def _signals(setting: Setting) -> dict[str, tuple[Floats, int]]:
+def _signals(posterior: Posterior) -> dict[str, tuple[Floats, int]]:
     """Return the part of the state that each association multiplies, and its cause."""
-    spec, markers = setting.spec, len(setting.spec.trends)
-    fitted, signals = setting.coefficients.loading[markers:], {}
+    spec = posterior.spec
+    fitted, signals = posterior.hazard_loadings, {}
     for i in spec.associations:
-        params = setting.params.copy()
+        params = posterior.params.copy()
         params[i] += 0.01 * spec.parameters[i].size
-        change = spec.coefficients(params).loading[markers:] - fitted
+        change = spec.hazard_loadings(spec.coefficients(params)) - fitted
         cause = int(np.abs(change).sum(axis=1).argmax())
         signals[spec.names[i].removeprefix(ASSOCIATION)] = change[cause], cause
     return signals or {

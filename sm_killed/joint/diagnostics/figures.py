@@ -8,7 +8,7 @@ import pandas as pd
 from ...core.parallel import Seed
 from ...exceptions import SizeError
 from ..data.panel import Panel
-from ..parameters.specification import tagged
+from ..parameters.dynamics import tagged
 from ..predict.forecast import Forecast
 from ..predict.lifespan import has_finite_mean
 from ..predict.population import describe
@@ -110,11 +110,13 @@ class Figures(Predictions):
         fitted, layout = self._fitted_panel, self._spec.layout
         known = fitted.known
         if restrict is None:
-            start = Forecast(self._setting(fitted), np.zeros(1, np.int64), np.zeros(1))
+            start = Forecast(
+                self._posterior(fitted), np.zeros(1, np.int64), np.zeros(1)
+            )
             unfinished = np.any(known.cause[known.duration == known.duration.max()] < 0)
             if unfinished or not has_finite_mean(start).all():
                 restrict = float(np.median(known.duration - known.entry))
-                restrict = np.ceil(restrict) if layout.discrete else restrict
+                restrict = layout.axis.round_up(restrict)
         rows = self._chosen(ids, data, subjects).rows
         life = self.remaining_life(rows, "all", restrict=restrict)["mean"]
         lives = {
@@ -154,8 +156,7 @@ class Figures(Predictions):
             if horizon is None
             else self._horizons(horizon, 1, "horizon")[1].max()
         )
-        steps = np.linspace(0, reach, 41)
-        steps = np.unique(steps.round()) if layout.discrete else steps
+        steps = layout.axis.nearest(np.linspace(0, reach, 41))
         survival = self.survival_interval(
             panel.rows, start, steps, alpha=alpha, rng=rng
         )
@@ -181,10 +182,9 @@ class Figures(Predictions):
     ) -> pd.DataFrame:
         """Return `population` at enough times for a plot."""
         layout = self._spec.layout
-        times = np.linspace(*layout.follow_up, 31)
-        times = np.unique(times.round()) if layout.discrete else times[1:]
-        setting = self._setting(self._fitted_panel)
-        return describe(setting, times, restrict, life).set_axis(times)
+        times = layout.axis.spread(*layout.follow_up, 30)
+        posterior = self._posterior(self._fitted_panel)
+        return describe(posterior, times, restrict, life).set_axis(times)
 
     def _chosen(self, ids: Any, data: Any, subjects: Any) -> Panel:
         panel = self._histories(data, subjects)
@@ -212,8 +212,6 @@ def _take(panel: Panel, ids: list[Any]) -> Panel:
 def _measurements(panel: Panel, subject: int, marker: int) -> pd.Series:
     """Return a subject's values of a marker; a count's, per exposure or trial."""
     mine = (panel.obs_subject == subject) & (panel.obs_marker == marker)
-    values, extra = panel.obs_value[mine], panel.obs_extra[mine]
-    family = panel.layout.markers[marker].family
-    if family != "gaussian":
-        values = values / (extra if family == "binomial" else np.exp(extra))
+    law = panel.layout.markers[marker].law
+    values = law.per_unit(panel.obs_value[mine], panel.obs_extra[mine])
     return pd.Series(values, panel.obs_time[mine])

@@ -23,11 +23,11 @@ from scipy.sparse import csr_array
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
-from ..data.outcomes import MAX_STEPS, Outcomes
+from ..data.outcomes import Outcomes
 from ..data.panel import Panel
 from ..data.reading import read_panel
 from ..likelihood.marginal import Likelihood, Plan
-from ..predict.conditioning import Setting
+from ..predict.posterior import Posterior
 from ..predict.simulation import simulate
 from .landmarks import expected_life
 from .process import ProcessTest, choose_times, end_after, share_alive, time_index
@@ -62,16 +62,16 @@ class Pool:
 
     def __init__(
         self,
-        setting: Setting,
+        posterior: Posterior,
         basis: Floats,
         times: Floats | None,
         draws: int,
         rng: Seed,
         **workers: Any,
     ) -> None:
-        panel, self.setting, self.draws = setting.panel, setting, draws
+        panel, self.posterior, self.draws = posterior.panel, posterior, draws
         n = self.n = len(panel)
-        rows = max(len(panel.rows), panel.layout.discrete * panel.known.duration.sum())
+        rows = max(len(panel.rows), panel.layout.axis.step * panel.known.duration.sum())
         ample = min(3 * n, 20_000, int(MAX_ROWS * n / rows))
         size = max(draws, 1000, 25 * basis.shape[1], n, ample)
         if size > n and size * rows / n > MAX_ROWS:
@@ -84,7 +84,7 @@ class Pool:
         counts = [len(part) for part in _split(size, chunk)]
         self._seed, *others = seeds(rng, 1 + len(counts))
         simulated = run_tasks(
-            partial(_simulate, setting),
+            partial(_simulate, posterior),
             list(zip(counts, others, strict=True)),
             description="Null subjects",
             **workers,
@@ -95,7 +95,7 @@ class Pool:
         self.end = float(self.known.duration.max())
         if times is None:
             pooled = self.known.take(np.arange(n, n + size))
-            times = choose_times(pooled, panel.layout.discrete, n / size)
+            times = choose_times(pooled, panel.layout.axis, n / size)
         self.times, self._workers = times, workers
         self.alive = share_alive(self.known, times[:, None]).T
         self.scores = np.empty((n + size, 0))
@@ -105,7 +105,7 @@ class Pool:
 
     def test(self, kind: str, alpha: float, standardize: bool) -> ProcessTest:
         """Return one of the tests."""
-        n, layout = self.n, self.setting.spec.layout
+        n, layout = self.n, self.posterior.spec.layout
         terms = self._terms(kind, rough=True)
         observed, (null, spread) = terms[:n].sum(axis=0), self._null(terms)
         varies = spread > 1e-9 * self.end
@@ -130,7 +130,7 @@ class Pool:
                 "expected": (seen - residual) / at_risk,
             }
         name, symbol = KINDS[kind]
-        index = time_index(self.times[varies], layout.time, layout.discrete)
+        index = time_index(self.times[varies], layout.time, layout.axis)
         return ProcessTest(
             name,
             f"Standardized {symbol}" if standardize else symbol.capitalize(),
@@ -172,8 +172,8 @@ class Pool:
         return self._lives[markers, rough]
 
     def _map(self, function: Any, panels: list[Panel], description: str) -> list[Any]:
-        settings = [replace(self.setting, panel=panel) for panel in panels]
-        return run_tasks(function, settings, description=description, **self._workers)
+        posteriors = [replace(self.posterior, panel=panel) for panel in panels]
+        return run_tasks(function, posteriors, description=description, **self._workers)
 
     def _null(self, terms: Floats) -> tuple[Floats, Floats]:
         """Return null cohorts' sums, and the residuals' SD with known parameters."""
@@ -206,15 +206,15 @@ class Pool:
 
 
 def remaining_lives(
-    setting: Setting, times: Floats, end: float, markers: bool, tolerance: float
+    posterior: Posterior, times: Floats, end: float, markers: bool, tolerance: float
 ) -> Lives:
     """Return remaining life up to `end`, for the subjects at risk at each time."""
-    known = setting.panel.known
+    known = posterior.panel.known
     alive = share_alive(known, times[:, None]).T
     who, when = np.nonzero(alive)
     censored = np.flatnonzero((known.cause < 0) & (known.duration < end))
     means = expected_life(
-        setting,
+        posterior,
         np.append(who, censored),
         np.append(times[when], known.duration[censored]),
         *(end, markers, tolerance),
@@ -224,23 +224,25 @@ def remaining_lives(
     return Lives((end_after(known, times[:, None]) + unseen).T - times, expected)
 
 
-def _simulate(setting: Setting, task: tuple[int, int]) -> Panel:
+def _simulate(posterior: Posterior, task: tuple[int, int]) -> Panel:
     """Return simulated subjects, censored as the fitted cohort is."""
-    layout, (count, seed) = setting.spec.layout, task
-    if np.any(setting.panel.known.cause < 0):
-        return read_panel(simulate(setting, count, rng=seed), layout, outcomes=True)
+    layout, (count, seed) = posterior.spec.layout, task
+    if np.any(posterior.panel.known.cause < 0):
+        return read_panel(simulate(posterior, count, rng=seed), layout, outcomes=True)
     # Some lives might never end, and the table may have no column to say so.
-    limit = min(2 * layout.follow_up[1], MAX_STEPS if layout.discrete else np.inf)
-    frame = simulate(setting, count, rng=seed, censor=limit)
+    limit = min(2 * layout.follow_up[1], layout.axis.limit)
+    frame = simulate(posterior, count, rng=seed, censor=limit)
     panel = read_panel(frame, layout, outcomes=True)
     known, cut = panel.known, panel.known.duration == limit
     lower, cause = np.where(cut, limit, known.lower), np.where(cut, -1, known.cause)
     return replace(panel, outcomes=replace(known, lower=lower, cause=cause))
 
 
-def _scores(setting: Setting) -> Floats:
-    likelihood = Likelihood(setting.spec, setting.panel)
-    return likelihood.evaluate(setting.params, Plan(setting.rule), True, 1e-3).scores
+def _scores(posterior: Posterior) -> Floats:
+    likelihood = Likelihood(posterior.spec, posterior.panel)
+    return likelihood.evaluate(
+        posterior.params, Plan(posterior.rule), True, 1e-3
+    ).scores
 
 
 def _draw_cohorts(

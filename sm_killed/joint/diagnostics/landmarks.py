@@ -7,50 +7,52 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from ...core.tables import Floats, Integers
-from ..likelihood.kernel.records import Coefficients
-from ..predict.conditioning import Setting
+from ..kernel.records import Coefficients
+from ..likelihood.sites import Probes
 from ..predict.forecast import TOLERANCE, Forecast
 from ..predict.grid import Grid
+from ..predict.posterior import Posterior
 
 _CELLS = 32
 _CHUNK = 50_000
 
 
 @dataclass(frozen=True)
-class MarkersAlone(Setting):
-    """A setting in which survival says nothing of the state."""
+class MarkersAlone(Posterior):
+    """The law under which survival says nothing of the state."""
 
     @cached_property
     def coefficients(self) -> Coefficients:
         """The kernel's numbers, with a negligible hazard that no state moves."""
         c = self.spec.coefficients(self.params)
-        loading = c.loading.copy()
-        loading[len(self.spec.trends) :] = 0.0
-        return c._replace(
-            loading=loading, hazard=0 * c.hazard, covariate=0 * c.covariate
-        )
+        for part in c.loading, c.offset, c.shift:
+            part[self.spec.hazard_predictors] = 0.0
+        return c
 
 
 def states_at(
-    setting: Setting, who: Integers, times: Floats, seen: Integers, alive: Floats
+    posterior: Posterior, who: Integers, times: Floats, seen: Integers, alive: Floats
 ) -> tuple[Floats, Floats]:
     """Return the state's Gaussian mean and covariance at some times.
 
     It is given survival to `alive`, and the measurements before position `seen`.
     """
-    m = setting.spec.states
+    m = posterior.spec.states
     last = np.empty((len(who), m + 1, m))
     for start in range(0, len(who), _CHUNK):
         part = slice(start, start + _CHUNK)
-        paths = setting.paths(who[part], alive[part], seen[part], None, times[part])
-        last[part] = paths.integrate(
-            setting.onward, tolerance=1e-4, keep=("last",)
+        probes = Probes.one_each(times[part])
+        histories = posterior.histories(
+            who[part], alive[part], seen[part], None, probes
+        )
+        last[part] = histories.integrate(
+            posterior.onward, tolerance=1e-4, keep=("last",)
         ).last
     return last[:, 0], last[:, 1:]
 
 
 def forecast(
-    setting: Setting,
+    posterior: Posterior,
     who: Integers,
     at: Floats,
     markers: bool,
@@ -60,18 +62,18 @@ def forecast(
 
     Without markers, subjects who have the same covariates have the same future.
     """
-    spec = setting.spec
+    spec = posterior.spec
     if markers or (spec.layout.trends_differ and spec.dynamics.links):
-        return Forecast(setting, who, at, markers, tolerance), np.arange(len(who))
-    pattern = np.unique(setting.panel.covariates, axis=0, return_inverse=True)[1]
+        return Forecast(posterior, who, at, markers, tolerance), np.arange(len(who))
+    pattern = np.unique(posterior.panel.covariates, axis=0, return_inverse=True)[1]
     _, first, place = np.unique(
         pattern.ravel()[who] + 1j * at, return_index=True, return_inverse=True
     )
-    return Forecast(setting, who[first], at[first], False, tolerance), place
+    return Forecast(posterior, who[first], at[first], False, tolerance), place
 
 
 def expected_life(
-    setting: Setting,
+    posterior: Posterior,
     who: Integers,
     at: Floats,
     end: float,
@@ -79,16 +81,18 @@ def expected_life(
     tolerance: float,
 ) -> Floats:
     """Return the mean of ``min(T, end) - at``, on a grid that only `end` decides."""
-    discrete = setting.spec.layout.discrete
-    edges = (end - setting.spec.layout.follow_up[0]) * np.linspace(0, 1, _CELLS) ** 1.5
-    edges = np.unique(edges.round()) if discrete else edges
-    middles = (edges[:-1] + edges[1:] + discrete) / 2
-    grid = Grid(setting, edges, middles, np.diff(edges), np.arange(len(edges)))
-    future, place = forecast(setting, who, at, markers, tolerance)
+    axis = posterior.spec.layout.axis
+    edges = (end - posterior.spec.layout.follow_up[0]) * np.linspace(
+        0, 1, _CELLS
+    ) ** 1.5
+    edges = axis.nearest(edges)
+    middles = (edges[:-1] + edges[1:] + axis.step) / 2
+    grid = Grid(posterior, edges, middles, np.diff(edges), np.arange(len(edges)))
+    future, place = forecast(posterior, who, at, markers, tolerance)
     survival = future.curves(grid)[0]
     spline = CubicSpline(edges, np.eye(len(edges)))
     reach, position = np.unique(end - future.at, return_inverse=True)
     weights = (
-        spline.antiderivative()(reach) + discrete * (spline(0) - spline(reach)) / 2
+        spline.antiderivative()(reach) + axis.step * (spline(0) - spline(reach)) / 2
     )
     return np.einsum("le,le->l", survival, weights[position])[place]

@@ -12,7 +12,8 @@ from ...core import tables
 from ...core.inference.covariance import check_alpha
 from ...core.tables import Floats
 from ...exceptions import SizeError
-from ..data.outcomes import Outcomes, check_steps
+from ..data.outcomes import Outcomes
+from ..data.time_axis import TimeAxis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -138,7 +139,7 @@ def check_draws(draws: int, alpha: float) -> None:
         )
 
 
-def read_times(times: Any, keyword: str, discrete: bool) -> Floats:
+def read_times(times: Any, keyword: str, axis: TimeAxis) -> Floats:
     """Return a user's times, sorted and distinct."""
     if times is None or not np.size(times):
         raise TypeError(f"Give {keyword}=, a time or a list of times.")
@@ -150,18 +151,17 @@ def read_times(times: Any, keyword: str, discrete: bool) -> Floats:
         raise SizeError(f"{keyword}= is limited to {MAX_TIMES} times.")
     series = pd.Series(np.atleast_1d(times), name=keyword)
     values = tables.numbers(series, nonnegative=True)
-    if discrete:
-        check_steps(series, values, None)
+    axis.check(series, values)
     return np.unique(values)
 
 
-def time_index(times: Floats, name: Any, discrete: bool) -> pd.Index:
+def time_index(times: Floats, name: Any, axis: TimeAxis) -> pd.Index:
     """Return times as labels: whole steps are integers."""
-    return pd.Index(times.astype(np.int64) if discrete else times, name=name)
+    return pd.Index(axis.labels(times), name=name)
 
 
 def choose_times(
-    known: Outcomes, discrete: bool, share: float = 1.0, count: int = _TIMES
+    known: Outcomes, axis: TimeAxis, share: float = 1.0, count: int = _TIMES
 ) -> Floats:
     """Spread times over the ages at which those at risk have enough events to come.
 
@@ -169,7 +169,7 @@ def choose_times(
     pool down to the cohort that it stands for.
     """
     times = np.linspace(known.entry.min(), known.duration.max(), 1000, endpoint=False)
-    times = np.unique(np.floor(times)) if discrete else times
+    times = np.unique(axis.round_down(times))
     died = known.cause >= 0
     entered, gone = (
         np.searchsorted(np.sort(values[died]), times, "right")

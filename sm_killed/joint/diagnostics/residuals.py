@@ -1,24 +1,20 @@
 """What the model did not foresee: in each measurement, and in each subject's fate."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, expit, gammaincc, ndtri, xlogy
+from scipy.special import xlogy
 
 from ...core.parallel import Seed
 from ...core.tables import Floats, Integers
-from ..data.panel import ranges
-from ..likelihood.paths import gauss_legendre
-from ..parameters.specification import tagged
-from ..predict.conditioning import Setting
+from ..data.families import NORMAL_GRID, NORMAL_WEIGHTS
+from ..parameters.dynamics import tagged
+from ..predict.posterior import Posterior
 from .landmarks import states_at
 from .process import time_index
 
 _CHUNK = 20_000
-# An even grid, since a large count's distribution function is nearly a step.
-_NODES = np.linspace(-6, 6, 61)
-_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
 
 class Innovations(NamedTuple):
@@ -29,63 +25,60 @@ class Innovations(NamedTuple):
     standardized: Floats
 
 
-def innovate(setting: Setting, rng: Seed) -> Innovations:
+def innovate(posterior: Posterior, rng: Seed) -> Innovations:
     """Predict each measurement from the subject's earlier ones, and its survival."""
-    panel, c = setting.panel, setting.coefficients
+    panel, c = posterior.panel, posterior.coefficients
     who, times, which = panel.obs_subject, panel.obs_time, panel.obs_marker
     uniform = np.random.default_rng(rng).random(len(who))
-    result = np.empty((3, len(who)))
+    trends = posterior.spec.measured_trends(panel, posterior.params)
+    loadings, result = posterior.spec.marker_loadings(c), np.empty((3, len(who)))
     for start in range(0, len(who), _CHUNK):
         part = np.arange(start, min(start + _CHUNK, len(who)))
-        alive = times[part] - panel.layout.discrete
-        means, covs = states_at(setting, who[part], times[part], part, alive)
+        alive = times[part] - panel.layout.axis.step
+        means, covs = states_at(posterior, who[part], times[part], part, alive)
         for k, marker in enumerate(panel.layout.markers):
             mine = which[part] == k
-            obs, loading = part[mine], c.loading[k]
-            mean = means[mine] @ loading + panel.obs_design[obs] @ c.trend[k]
+            obs, loading = part[mine], loadings[k]
+            mean = means[mine] @ loading + trends[obs]
             var = np.maximum(covs[mine] @ loading @ loading, 0)
             value, extra = panel.obs_value[obs], panel.obs_extra[obs]
-            if marker.family == "gaussian":
-                sd = np.sqrt(var + c.scale[k] + extra)
-                result[:, obs] = mean, sd, (value - mean) / sd
-            else:
-                result[:, obs] = _count_innovations(
-                    marker.family, c.scale[k], mean, var, value, extra, uniform[obs]
-                )
+            result[:, obs] = marker.law.innovate(
+                mean, var, value, extra, c.scale[k], uniform[obs]
+            )
     return Innovations(*result)
 
 
-def innovations_frame(setting: Setting, innovations: Innovations) -> pd.DataFrame:
+def innovations_frame(posterior: Posterior, innovations: Innovations) -> pd.DataFrame:
     """Return a row for each measurement."""
-    panel, layout = setting.panel, setting.spec.layout
+    panel, layout = posterior.panel, posterior.spec.layout
     names = [marker.name for marker in layout.markers]
     columns = {
         "subject": panel.ids[panel.obs_subject],
-        "time": time_index(panel.obs_time, None, layout.discrete),
+        "time": time_index(panel.obs_time, None, layout.axis),
         "marker": pd.Categorical.from_codes(panel.obs_marker, names),
         "observed": panel.obs_value,
     }
     return pd.DataFrame(columns | innovations._asdict())
 
 
-def martingale_frame(setting: Setting) -> pd.DataFrame:
+def martingale_frame(posterior: Posterior) -> pd.DataFrame:
     """Return each subject's events, less those that its history led one to expect."""
-    panel, spec = setting.panel, setting.spec
-    who, times, weights = _exposure(setting)
-    loading = setting.coefficients.loading[len(spec.trends) :]
+    panel, spec = posterior.panel, posterior.spec
+    who, times, weights = _exposure(posterior)
+    loading = posterior.hazard_loadings
     expected = np.zeros((len(panel), len(spec.causes)))
     for start in range(0, len(who), _CHUNK):
         owner, at = who[start : start + _CHUNK], times[start : start + _CHUNK]
         seen = panel.count_obs(owner, at)
-        means, covs = states_at(setting, owner, at, seen, at - spec.layout.discrete)
-        mean = means @ loading.T + setting.log_hazard(owner, at)
+        means, covs = states_at(posterior, owner, at, seen, at - spec.layout.axis.step)
+        mean = means @ loading.T + posterior.log_hazard(owner, at)
         var = np.einsum("ci,pij,cj->pc", loading, covs, loading).clip(0)
-        if spec.layout.discrete:  # the chance of death in the step
-            rates = np.exp((mean + np.sqrt(var) * _NODES[::4]).clip(max=50))
-            shares = _WEIGHTS[::4, None] / _WEIGHTS[::4].sum()
-            rates = -np.expm1(-rates - setting.makeham) @ shares
+        if spec.layout.axis.step:  # the chance of death in the step
+            rates = np.exp((mean + np.sqrt(var) * NORMAL_GRID[::4]).clip(max=50))
+            shares = NORMAL_WEIGHTS[::4, None] / NORMAL_WEIGHTS[::4].sum()
+            rates = -np.expm1(-rates - posterior.makeham) @ shares
         else:
-            rates = np.exp((mean + var / 2).clip(max=700)) + setting.makeham
+            rates = np.exp((mean + var / 2).clip(max=700)) + posterior.makeham
         np.add.at(expected, owner, rates * weights[start : start + _CHUNK, None])
     columns = {}
     for k, cause in enumerate(spec.causes):
@@ -101,16 +94,12 @@ def martingale_frame(setting: Setting) -> pd.DataFrame:
     return pd.DataFrame(columns, panel.ids)
 
 
-def _exposure(setting: Setting) -> tuple[Integers, Floats, Floats]:
+def _exposure(posterior: Posterior) -> tuple[Integers, Floats, Floats]:
     """Return the subjects, times and weights of a sum over each one's time at risk."""
-    panel, known = setting.panel, setting.panel.known
+    panel, known = posterior.panel, posterior.panel.known
     everyone = np.arange(len(panel))
-    if panel.layout.discrete:
-        counts = (known.duration - known.entry).astype(np.int64)
-        steps = ranges(known.entry.astype(np.int64) + 1, counts).astype(float)
-        return np.repeat(everyone, counts), steps, np.ones(len(steps))
     # The hazard jumps at each visit, and may at a knot.
-    end, knots = (known.lower + known.duration) / 2, setting.spec.baseline.knots or ()
+    end, knots = (known.lower + known.duration) / 2, posterior.spec.baseline.knots or ()
     owner = np.concatenate([panel.row_subject, np.tile(everyone, 2 + len(knots))])
     cuts = np.concatenate(
         [panel.row_time, known.entry, end, np.repeat(knots, len(end))]
@@ -121,47 +110,7 @@ def _exposure(setting: Setting) -> tuple[Integers, Floats, Floats]:
     counts = np.ceil(12 * (high - low) / panel.layout.lifetime).clip(2, 24) + 2 * (
         low == 0
     )
-    piece, times, weights = gauss_legendre(
-        low, high, counts.astype(np.int64), setting.rule.power
+    piece, times, weights = panel.layout.axis.nodes(
+        low, high, counts.astype(np.int64), posterior.rule.power
     )
     return keys.real[pieces].astype(np.int64)[piece], times, weights
-
-
-def _count_innovations(
-    family: str,
-    dispersion: float,
-    mean: Floats,
-    var: Floats,
-    value: Floats,
-    extra: Floats,
-    uniform: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """Return a count's predictive mean and SD, and its randomized quantile residual."""
-    signal = mean[:, None] + np.sqrt(var)[:, None] * _NODES
-    extra = extra[:, None]
-    if family == "binomial":
-        center = extra * expit(signal)
-        noise = center * expit(-signal)
-    else:
-        center = np.exp((signal + extra).clip(max=100))
-        noise = center * (1 + dispersion * center)
-
-    def below(count: Any) -> Floats:
-        """Return P(Y < count)."""
-        if family == "binomial":
-            chance = betainc(
-                np.maximum(extra - count + 1, 1), count.clip(1), expit(-signal)
-            )
-            chance = np.where(count > extra, 1.0, chance)
-        elif dispersion > 1e-9:
-            chance = betainc(
-                1 / dispersion, count.clip(1), 1 / (1 + dispersion * center)
-            )
-        else:
-            chance = gammaincc(count.clip(1), center)
-        return (chance * (count > 0)) @ _WEIGHTS
-
-    low, high = below(value[:, None]), below(value[:, None] + 1)
-    predicted = center @ _WEIGHTS
-    sd = np.sqrt((noise + (center - predicted[:, None]) ** 2) @ _WEIGHTS)
-    return predicted, sd, ndtri((low + uniform * (high - low)).clip(1e-15, 1 - 1e-15))

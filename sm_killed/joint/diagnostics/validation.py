@@ -97,4 +97,4 @@ def _predict_fold(
     training = model._on(panel.take(np.flatnonzero(~held)))
     with training.fix_params(fixed):
         results = training.fit()
-    return predict_both(results._setting(panel.take(np.flatnonzero(held))), target)
+    return predict_both(results._posterior(panel.take(np.flatnonzero(held))), target)

@@ -10,7 +10,6 @@ from ...core.inference.covariance import invert_information, sandwich
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats, Integers
 from ..likelihood.marginal import Checked, Likelihood, Plan
-from ..likelihood.paths import first_rule
 from ..parameters.cholesky import pin_covariances
 from .climbing import enough, objective, refine
 from .optimize import Point, climb, curvatures
@@ -86,7 +85,7 @@ def maximize(
     if search:
         params = search_starts(likelihood, params, free, maxiter)
     params = spec.canonical(params, free)
-    first = Plan(first_rule(spec, params))
+    first = Plan(spec.first_rule(params))
     poor = likelihood.is_poorly_bounded(params)
     point, steps = refine(likelihood, first, params, free, 0 if poor else maxiter)
     if point.value == -np.inf:
@@ -272,7 +271,7 @@ def _record(likelihood: Likelihood, top: _Top, checked: Checked) -> Fit:
     errors = np.sqrt(variances[:, ~flat].sum(axis=1))
     evaluation, first = (
         checked.evaluation,
-        Plan(first_rule(likelihood.spec, point.params)),
+        Plan(likelihood.spec.first_rule(point.params)),
     )
     bound = evaluation.total
     if checked.plan != first:
@@ -293,7 +292,7 @@ def _record(likelihood: Likelihood, top: _Top, checked: Checked) -> Fit:
         draws=2 * checked.plan.pairs,
         error=evaluation.total - bound,
         monte_carlo_error=float(
-            evaluation.error if checked.plan.pairs else evaluation.misfit
+            evaluation.error if checked.plan.pairs else evaluation.gap
         ),
         quadrature_error=float(checked.quadrature_error),
         shift=0.0,

@@ -1,13 +1,11 @@
 """Where to start, and the search for the highest of several maxima."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
-from ...core.baselines import FAMILIES
+from ...core.baselines import Gompertz, Sample
 from ...core.tables import Booleans, Floats
 from ..data.panel import Panel
 from ..likelihood.marginal import Likelihood, Plan
-from ..likelihood.paths import first_rule
 from ..parameters.specification import Specification
 from .climbing import refine
 from .optimize import Point
@@ -19,40 +17,15 @@ _STRANDED = 0.999
 def starting_values(likelihood: Likelihood) -> Floats:
     """Return the parameters' own starts, with baselines fitted to survival alone."""
     spec, known = likelihood.spec, likelihood.panel.known
-    baseline, discrete = spec.baseline, spec.layout.discrete
-    weibull, longest = baseline.name == "weibull", known.duration.max()
-    family = FAMILIES["weibull" if weibull else "gompertz"]
     every = max(len(known.cause) // 20_000, 1)
-    end = np.maximum((known.lower + known.duration) / 2 - 0.5 * discrete, 0)
-    ends, entries = end[::every], known.entry[::every]
-    entries = entries[entries > 0]
+    end = np.maximum((known.lower + known.duration - spec.layout.axis.step) / 2, 0)
+    entries = known.entry[::every]
     params = spec.start.copy()
     for cause, where in enumerate(spec.baselines):
-        deaths = end[known.cause == cause]
-        if not len(deaths):
-            continue
-
-        def fitted(x: float, deaths: Floats = deaths) -> tuple[float, float, float]:
-            """Return minus the profile log-likelihood, the log level and the shape."""
-            shape = np.exp(x) if weibull else np.sinh(x) / longest
-            top = family.log_cumulative(longest, shape)
-            exposure = np.exp(family.log_cumulative(ends, shape) - top).sum()
-            exposure -= np.exp(family.log_cumulative(entries, shape) - top).sum()
-            level = np.log(len(deaths) / every / max(exposure, 1e-300)) - top
-            return -level - family.log_hazard(deaths, shape).mean(), level, shape
-
-        best = minimize_scalar(
-            lambda x: fitted(x)[0], bounds=(-3, 4), options={"xatol": 0.02}
-        )
-        _, level, shape = fitted(best.x)
-        if baseline.knots or baseline.name == "piecewise":
-            times = np.linspace(*spec.layout.follow_up, 50)
-            times = np.append(times, baseline.knots)
-            params[where] = np.linalg.lstsq(
-                baseline.design(times), level + shape * times
-            )[0]
-        else:
-            params[where] = np.exp(level) if discrete else level, shape
+        if len(deaths := end[known.cause == cause]):
+            span = known.entry.min(), known.duration.max()
+            sample = Sample(deaths, entries[entries > 0], end[::every], every, span)
+            params[where] = spec.baseline_parameters.fit_alone(sample)
     return params
 
 
@@ -62,7 +35,9 @@ def search_starts(
     """Try several starts, on a systematic sample of a large panel."""
     panel, spec = likelihood.panel, likelihood.spec
     sites = len(panel.obs_time) + (
-        panel.known.duration.sum() if spec.layout.discrete else 8 * len(panel)
+        8 * len(panel)
+        if spec.layout.axis.needs_quadrature
+        else panel.known.duration.sum()
     )
     events = np.bincount(panel.known.cause + 1)[1:].min()
     thin = int(min(len(panel) / _SEARCH_SUBJECTS, sites / _SEARCH_SITES, events / 100))
@@ -76,7 +51,7 @@ def search_starts(
 
     joint = _from_no_association(likelihood, params, free, maxiter)
     best = max(joint, key=_height)
-    if not spec.layout.discrete or best.value == -np.inf:
+    if not spec.dynamics.may_hide_frailty or best.value == -np.inf:
         return best.params
     if _is_vague(best, spec.structural):
         # Where markers say little, a strong frailty that they barely see may fit best.
@@ -87,7 +62,7 @@ def search_starts(
             joint.append(_try(likelihood, start, free, maxiter, joint, slack, False))
     top = max(map(_height, joint))
     joint = [point for point in joint if point.value > top - _slack(panel)]
-    if max(point.evaluation.misfit for point in joint) < 1e-3 * len(panel):
+    if max(point.evaluation.gap for point in joint) < 1e-3 * len(panel):
         return max(joint, key=_height).params
 
     # The bound falls short most under a strong frailty, and may hide its maximum.
@@ -155,7 +130,7 @@ def _try(
             for rival in rivals
         )
 
-    plan = Plan(first_rule(likelihood.spec, start), pairs)
+    plan = Plan(likelihood.spec.first_rule(start), pairs)
     point, _ = refine(likelihood, plan, start, free, maxiter, 0.02, give_up=give_up)
     return point
 
@@ -201,7 +176,7 @@ def _frail(spec: Specification, params: Floats, strength: float) -> Floats:
     start = params.copy()
     for i in spec.associations:
         start[i] = np.copysign(strength * spec.parameters[i].size, params[i])
-    if spec.baseline.family == "gompertz":  # selection hides a steeper rise
+    if isinstance(spec.baseline, Gompertz):  # selection hides a steeper rise
         level, rate = params[spec.baselines[0]]
         life = spec.layout.lifetime
         steeper = strength / 2 * min(abs(rate), 1.5 / life)

@@ -1,21 +1,49 @@
-"""The likelihood (6.10) of a panel, and the check on its own approximations."""
+"""The marginal likelihood (6.10) of a panel, and the check on its approximations."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from ...core.tables import Floats
 from ..data.panel import Panel
+from ..data.quadrature import Rule
+from ..kernel.records import Output
+from ..parameters.dynamics import tagged
 from ..parameters.specification import Specification
-from .paths import Rule, first_rule
-from .terms import Terms
+from .contributions import Contributions
+from .sites import SiteBuilder
 
 METHODS = ("auto", "importance", "monte-carlo")
-MAX_RULE = 140
+MAX_RULE = 140  # nodes
 MAX_PAIRS = 2**16
-_MAX_SITE_DRAWS = 1e9
+_LEAST_PAIRS = 16  # four batches of four
+_PILOT_PAIRS = 64  # enough to measure the Monte Carlo error
+_MAX_SITE_DRAWS = 1e9  # some seconds for one evaluation
+_KEPT_RULES = 3  # a fit goes back and forth between a rule and its neighbors
+
+
+class Allowance(NamedTuple):
+    """An error allowed in a log-likelihood. It grows with the number of subjects."""
+
+    fixed: float
+    by_subject: float
+
+    def of(self, panel: Panel) -> float:
+        """Return the error allowed for a panel."""
+        return self.fixed + self.by_subject * len(panel)
+
+
+# What a finer rule may change. Four times as much calls for a warning.
+_QUADRATURE = Allowance(0.02, 1e-5)
+# A variational gap that is not worth removing by sampling.
+_GAP = Allowance(0.002, 1e-5)
+# The Monte Carlo error: by default, when sampling is asked for, and before a warning.
+_SAMPLING = Allowance(0.02, 2.5e-4)
+_ASKED_SAMPLING = Allowance(0.005, 1.25e-4)
+_WORST_SAMPLING = Allowance(0.05, 5e-4)
+# A gap so large that the bound's maximum may lie far from the likelihood's.
+_MISLEADING_GAP = Allowance(0.0, 0.005)
 
 
 class Plan(NamedTuple):
@@ -30,8 +58,8 @@ class Evaluation(NamedTuple):
 
     loglike: Floats
     scores: Floats  # (subjects, parameters)
-    bound: float  # the total before any sampling
-    misfit: float  # roughly, the most that sampling could add
+    bound: float  # the variational lower bound: the total before any sampling
+    gap: float  # roughly, the most by which that bound falls short
     error: float  # the Monte Carlo standard error of the total
 
     @property
@@ -63,16 +91,17 @@ class Likelihood:
     ) -> None:
         self.spec, self.panel = spec, panel
         self.method, self.draws, self.seed = method, draws, seed
-        self._terms: dict[Rule, Terms] = {}
+        self._builder = SiteBuilder(spec, panel)
+        self._laid_out: dict[Rule, Contributions] = {}
 
     def of(self, panel: Panel) -> "Likelihood":
         """Return the same likelihood for another panel."""
         return Likelihood(self.spec, panel, self.method, self.draws, self.seed)
 
     def forget(self) -> None:
-        """Drop the remembered stand-ins, so that each fit begins alike."""
-        for terms in self._terms.values():
-            terms.memory = None
+        """Drop the remembered pseudo-observations, so that each fit begins alike."""
+        for contributions in self._laid_out.values():
+            contributions.memory = None
 
     def evaluate(
         self,
@@ -89,28 +118,29 @@ class Likelihood:
             return Evaluation(
                 np.full(n, -np.inf), np.full((n, k), np.nan), -np.inf, 0, 0
             )
-        terms = self._lay_out(plan.rule)
+        contributions = self._lay_out(plan.rule)
+        histories = contributions.histories
         options: dict[str, Any] = {}
         if remember:
-            if terms.memory is None:
-                terms.memory = terms.paths.blank_memory()
-            options["memory"] = terms.memory
+            if contributions.memory is None:
+                contributions.memory = histories.blank_memory()
+            options["memory"] = contributions.memory
         with np.errstate(all="ignore"):
             if gradient:
-                coefficients, options["chain"] = spec.differentiate(params)
+                coefficients, options["jacobian"] = spec.differentiate(params)
             else:
                 coefficients = spec.coefficients(params)
-            out = terms.paths.integrate(
+            out = histories.integrate(
                 coefficients,
                 parameters=k,
                 tolerance=tolerance,
                 pairs=plan.pairs,
                 plain=plan.pairs > 0 and self.method == "monte-carlo",
-                seed=self.seed * len(terms.paths),
+                seed=self.seed * len(histories),
                 **options,
             )
-            result = self._combine(terms, params, out.values, out.scores)
-            return self._add_constants(result, params, coefficients.scale)
+            result = _combine(contributions, params, out)
+            return self._add_constants(result, coefficients.scale)
 
     def check(
         self, params: Floats, gradient: bool = False, most: int = MAX_PAIRS
@@ -119,131 +149,137 @@ class Likelihood:
 
         `most` caps the antithetic pairs.
         """
-        n = len(self.panel)
-        plan = Plan(first_rule(self.spec, params))
-        result = self.evaluate(params, plan, gradient)
-        if result.total == -np.inf:
-            return Checked(plan, result, 0.0, True)
-        gap, allowed = 0.0, 0.02 + 1e-5 * n
-        while not self.spec.layout.discrete:
-            finer = self.evaluate(params, Plan(plan.rule.finer()), gradient)
-            change = finer.loglike - result.loglike
-            gap = max(abs(change.sum()), float(np.linalg.norm(change)))
-            if gap <= allowed or plan.rule.finer().nodes > MAX_RULE:
-                break
-            plan, result = Plan(plan.rule.finer()), finer
-        if (
-            self.method == "auto"
-            and not self.draws
-            and result.misfit <= 0.002 + 1e-5 * n
+        checked = self._add_nodes(params, gradient)
+        plan, result = checked.plan, checked.evaluation
+        is_tight = result.gap <= _GAP.of(self.panel)
+        if result.total == -np.inf or (
+            self.method == "auto" and not self.draws and is_tight
         ):
-            return Checked(plan, result, gap, gap <= 4 * allowed)
-
-        target = 0.02 + 2.5e-4 * n if self.method == "auto" else 0.005 + 1.25e-4 * n
-        most = min(most, self.most_pairs(plan.rule))
-        pairs = most if self.draws else 64
-        while True:
-            plan = Plan(plan.rule, pairs)
-            result = self.evaluate(params, plan, gradient and pairs <= 64)
-            if pairs >= most or not result.error > target:
-                break
-            pairs = min(_power_of_two(pairs * (result.error / target) ** 2), most)
-        if gradient and pairs > 64:
-            result = result._replace(scores=self.evaluate(params, plan, True).scores)
-        accurate = gap <= 4 * allowed and 2 * result.error <= 0.1 + 0.001 * n
-        return Checked(plan, result, gap, accurate)
+            return checked
+        plan, result = self._add_draws(params, plan.rule, gradient, most)
+        accurate = checked.accurate and result.error <= _WORST_SAMPLING.of(self.panel)
+        return Checked(plan, result, checked.quadrature_error, accurate)
 
     def most_pairs(self, rule: Rule) -> int:
         """Return the antithetic pairs that were asked for, or else that time allows."""
         if self.draws:
-            return _power_of_two(max(self.draws / 2, 16))
-        sites = self._lay_out(rule).paths.table["sites"].sum()
-        return _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, 64, MAX_PAIRS))
+            return _power_of_two(max(self.draws / 2, _LEAST_PAIRS))
+        sites = self._lay_out(rule).histories.records["sites"].sum()
+        return _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, _PILOT_PAIRS, MAX_PAIRS))
 
     def is_poorly_bounded(self, params: Floats) -> bool:
-        """Tell whether climbing the Gaussian bound from here could lead astray."""
-        rule, allowed = first_rule(self.spec, params), 0.005 * len(self.panel)
-        if (
-            self.evaluate(params, Plan(rule), tolerance=1e-3, remember=True).misfit
-            <= allowed
-        ):
+        """Tell whether maximizing the variational bound from here could lead astray."""
+        rule, allowed = self.spec.first_rule(params), _MISLEADING_GAP.of(self.panel)
+
+        def roughly(pairs: int) -> Evaluation:
+            return self.evaluate(
+                params, Plan(rule, pairs), tolerance=1e-3, remember=True
+            )
+
+        if roughly(0).gap <= allowed:
             return False
-        sampled = self.evaluate(params, Plan(rule, 16), tolerance=1e-3, remember=True)
+        sampled = roughly(_LEAST_PAIRS)
         return bool(abs(sampled.total - sampled.bound) > allowed)
 
-    def _lay_out(self, rule: Rule) -> Terms:
-        """Return the paths under a rule. Those of the last three rules are kept."""
-        terms = self._terms.get(rule)
-        if terms is None:
-            terms = Terms.lay_out(self.spec, self.panel, rule)
-            table = terms.paths.table
-            table["seed"] = self.panel.rank[table["subject"]]
-            table["seed"][len(terms.owner) :] += len(self.panel)
-        others = [item for item in self._terms.items() if item[0] != rule]
-        self._terms = dict(others[-2:]) | {rule: terms}
-        return terms
+    def _add_nodes(self, params: Floats, gradient: bool) -> Checked:
+        """Refine the quadrature until a finer one makes too little difference."""
+        rule = self.spec.first_rule(params)
+        result = self.evaluate(params, Plan(rule), gradient)
+        error, allowed = 0.0, _QUADRATURE.of(self.panel)
+        refining = self.spec.layout.axis.needs_quadrature and result.total > -np.inf
+        while refining:
+            finer = self.evaluate(params, Plan(rule.finer()), gradient)
+            change = finer.loglike - result.loglike
+            error = max(abs(change.sum()), float(np.linalg.norm(change)))
+            if error <= allowed or rule.finer().nodes > MAX_RULE:
+                break
+            rule, result = rule.finer(), finer
+        return Checked(Plan(rule), result, error, error <= 4 * allowed)
 
-    def _combine(
-        self, terms: Terms, params: Floats, values: Floats, scores: Floats
-    ) -> Evaluation:
-        bound, misfit, estimate, variance = values.T
-        if terms.simple:
-            error = np.sqrt(variance.sum())
-            return Evaluation(estimate, scores, bound.sum(), misfit @ misfit / 2, error)
-        own = len(terms.owner)
-        loglike, shares = terms.add_up(estimate, params, scores)
-        combined = np.add.reduceat(scores[:own] * shares[:, None], terms.first)
-        combined[terms.entrants] -= scores[own:]
-        # A subject's paths share their draws, so their errors add in full.
-        spread = np.add.reduceat(np.sqrt(variance[:own]) * shares, terms.first)
-        return Evaluation(
-            loglike,
-            combined,
-            terms.add_up(bound, params)[0].sum(),
-            (shares @ misfit[:own] ** 2 + misfit[own:] @ misfit[own:]) / 2,
-            np.sqrt(spread @ spread + variance[own:].sum()),
+    def _add_draws(
+        self, params: Floats, rule: Rule, gradient: bool, most: int
+    ) -> tuple[Plan, Evaluation]:
+        """Sample until the Monte Carlo error is small enough, or `most` is reached."""
+        target = (_SAMPLING if self.method == "auto" else _ASKED_SAMPLING).of(
+            self.panel
         )
+        most = min(most, self.most_pairs(rule))
+        pairs = most if self.draws else _PILOT_PAIRS
+        while True:
+            plan, is_cheap = Plan(rule, pairs), pairs <= _PILOT_PAIRS
+            result = self.evaluate(params, plan, gradient and is_cheap)
+            if pairs >= most or not result.error > target:
+                break
+            pairs = min(_power_of_two(pairs * (result.error / target) ** 2), most)
+        if gradient and not is_cheap:
+            result = result._replace(scores=self.evaluate(params, plan, True).scores)
+        return plan, result
 
-    def _add_constants(
-        self, result: Evaluation, params: Floats, scale: Floats
-    ) -> Evaluation:
+    def _lay_out(self, rule: Rule) -> Contributions:
+        """Return the histories under a rule. Those of the last few rules are kept."""
+        found = self._laid_out.get(rule)
+        if found is None:
+            found = Contributions.lay_out(self._builder, rule)
+            # Draws go with a subject's data, and those for its entry are others.
+            rank, seeds = self.panel.rank, found.histories.records["seed"]
+            seeds[:] = np.append(rank[found.owner], rank[found.entrants] + len(rank))
+        others = [item for item in self._laid_out.items() if item[0] != rule]
+        self._laid_out = dict(others[1 - _KEPT_RULES :]) | {rule: found}
+        return found
+
+    def _add_constants(self, result: Evaluation, scale: Floats) -> Evaluation:
         """Add the parts of the markers' densities that do not involve the state."""
-        panel, constants = self.panel, self._constants
-        for k, marker in enumerate(self.spec.layout.markers):
-            if marker.family != "negative-binomial":
+        panel, layout, constants = self.panel, self.spec.layout, self._constants
+        for k, marker in enumerate(layout.markers):
+            law = marker.law
+            if not law.has_constant_in_scale:
                 continue
-            mine = np.flatnonzero(panel.obs_marker == k)
-            counts, owner = (
-                panel.obs_value[mine].astype(np.int64),
-                panel.obs_subject[mine],
-            )
-            # The ratio of gamma functions as a sum, which is exact near zero.
-            below = np.arange(-1, counts.max(initial=0)).clip(0)
-            logs = np.cumsum(np.log1p(below * scale[k]))[counts]
+            mine = panel.measurements_of(k)
+            logs, slopes = law.log_constant_in_scale(panel.obs_value[mine], scale[k])
+            owner = panel.obs_subject[mine]
             constants = constants + np.bincount(owner, logs, len(panel))
             if result.scores.size:
-                slopes = np.cumsum(below / (1 + below * scale[k]))[counts]
-                column = self.spec.dispersion(k)
+                column = self.spec.index[
+                    tagged(str(law.scale_name), layout.marker_tag(k))
+                ]
                 result.scores[:, column] += np.bincount(owner, slopes, len(panel))
-        return Evaluation(
-            result.loglike + constants,
-            result.scores,
-            result.bound + constants.sum(),
-            *result[3:],
+        return result._replace(
+            loglike=result.loglike + constants, bound=result.bound + constants.sum()
         )
 
     @cached_property
     def _constants(self) -> Floats:
         panel = self.panel
-        families = np.array([marker.family for marker in self.spec.layout.markers])
-        if np.all(families == "gaussian"):
-            return -0.5 * np.log(2 * np.pi) * np.diff(panel.obs_start)
-        gaussian = (families == "gaussian")[panel.obs_marker]
-        binomial = (families == "binomial")[panel.obs_marker]
-        y, trials = np.where(gaussian, 0, panel.obs_value), panel.obs_extra[binomial]
-        logs = np.where(gaussian, -0.5 * np.log(2 * np.pi), -gammaln(y + 1))
-        logs[binomial] += gammaln(trials + 1) - gammaln(trials - y[binomial] + 1)
-        return np.bincount(panel.obs_subject, logs, len(panel)).astype(float)
+        owner, total = panel.obs_subject, np.zeros(len(panel))
+        for k, marker in enumerate(self.spec.layout.markers):
+            mine = panel.measurements_of(k)
+            logs = marker.law.log_constant(panel.obs_value[mine], panel.obs_extra[mine])
+            total += np.bincount(owner[mine], logs, len(panel))
+        return total
+
+
+def _combine(contributions: Contributions, params: Floats, out: Output) -> Evaluation:
+    """Add up the histories' integrals by subject."""
+    bound, estimate = out.integrals["bound"], out.integrals["estimate"]
+    variance, scores = out.integrals["variance"], out.scores
+    gaps = out.integrals["weight_sd"] ** 2 / 2  # to second order
+    if contributions.is_simple:
+        return Evaluation(
+            estimate, scores, bound.sum(), gaps.sum(), np.sqrt(variance.sum())
+        )
+    own, first = len(contributions.owner), contributions.first
+    loglike, shares = contributions.add_up(estimate, params, scores)
+    combined = np.add.reduceat(scores[:own] * shares[:, None], first)
+    combined[contributions.entrants] -= scores[own:]
+    # A subject's histories share their draws, so their errors add in full.
+    spread = np.add.reduceat(np.sqrt(variance[:own]) * shares, first)
+    return Evaluation(
+        loglike,
+        combined,
+        bound=contributions.add_up(bound, params)[0].sum(),
+        gap=shares @ gaps[:own] + gaps[own:].sum(),
+        error=np.sqrt(spread @ spread + variance[own:].sum()),
+    )
 
 
 def _power_of_two(at_least: float) -> int:

@@ -165,15 +165,14 @@ class PanelModel(MLEModel):
         """Fill statsmodels' matrices, which model the markers and ignore survival."""
         params = self._vector(params, transformed, includes_fixed)
         spec, panel = self._spec, self._live.panel
-        markers = spec.layout.markers
-        if any(marker.family != "gaussian" for marker in markers):
+        if not spec.layout.is_gaussian:
             raise NotImplementedError(
                 "statsmodels' filter needs Gaussian markers. Use the results' aging."
             )
         c = spec.coefficients(params)
         first, gaps = panel.row_start[:-1], np.diff(panel.row_time, prepend=0.0)
         gaps[first] = panel.row_time[first]
-        move, noise = spec.moves(c, gaps)
+        move, noise = spec.transitions(c, gaps)
         # Each subject's first row forgets the one before it.
         intercept = np.zeros((len(gaps), spec.states))
         intercept[first] = move[first] @ c.initial_mean
@@ -189,8 +188,10 @@ class PanelModel(MLEModel):
         self["selection"] = by_row(axes * np.sqrt(variances.clip(0))[:, None])
         self["state_cov"] = np.eye(spec.states)
         self["transition"], self["state_intercept"] = by_row(move), by_row(intercept)
-        self["design"] = c.loading[: len(markers)]
-        obs_cov = np.repeat(np.diag(c.scale)[..., None], len(gaps), axis=2)
+        self["design"] = spec.marker_loadings(c)
+        obs_cov = np.repeat(
+            np.diag(c.scale[spec.marker_predictors])[..., None], len(gaps), axis=2
+        )
         obs_cov[panel.obs_marker, panel.obs_marker, panel.obs_row] += panel.obs_extra
         self["obs_cov"] = obs_cov
         self["obs_intercept"] = np.array(
@@ -200,8 +201,7 @@ class PanelModel(MLEModel):
             ]
         )
         rows = panel.obs_marker, panel.obs_row
-        trend = np.einsum("ij,ij->i", panel.obs_design, c.trend[panel.obs_marker])
-        self["obs_intercept"][rows] = trend
+        self["obs_intercept"][rows] = spec.measured_trends(panel, params)
         return params
 
     @property

@@ -17,13 +17,17 @@ from ...core.inference.clusters import refuse_one_cluster
 from ...exceptions import DataError
 from ..data.arrays import as_table
 from ..data.keywords import CONTINUOUS_KEYWORDS, DATA_KEYWORDS, read_hazard, read_layout
-from ..data.panel import Layout, Panel
-from ..data.reading import check_estimable, join_tables, learn_panel, read_panel
+from ..data.layout import Layout
+from ..data.learning import check_estimable, learn_panel
+from ..data.panel import Panel
+from ..data.reading import join_tables, read_panel
+from ..data.time_axis import STEPS, TimeAxis
 from ..fit import fitting
 from ..likelihood.marginal import MAX_PAIRS, METHODS, Likelihood
-from ..parameters.specification import Dynamics, Specification
+from ..parameters.dynamics import ASSOCIATION, Dynamics
+from ..parameters.specification import Specification
 from ..parameters.structure import Parameter, Structure
-from ..predict.conditioning import Setting
+from ..predict.posterior import Posterior
 from ..predict.simulation import simulate
 from ..results import KilledResults
 from .adapter import PanelModel
@@ -85,7 +89,8 @@ class KilledStateSpace(PanelModel):
     """
 
     sign_groups: ClassVar[Sequence[Sequence[str]]] = ()
-    _discrete: ClassVar[bool] = True
+    _axis: ClassVar[TimeAxis] = STEPS
+    _data_keywords: ClassVar[tuple[str, ...]] = DATA_KEYWORDS
     _default_baseline: ClassVar[str] = "gompertz"
     _options: dict[str, Any]
 
@@ -117,9 +122,7 @@ class KilledStateSpace(PanelModel):
             raise TypeError(f"{type(self).__name__} has no keyword {name!r}.{hint}")
         self._panel, layout = endog, endog.layout
         tables.choice("likelihood", likelihood, METHODS)
-        if likelihood == "monte-carlo" and {m.family for m in layout.markers} != {
-            "gaussian"
-        }:
+        if likelihood == "monte-carlo" and not layout.is_gaussian:
             raise ValueError("likelihood='monte-carlo' needs Gaussian markers.")
         is_outside = draws is not None and (
             is_list_like(draws) or not 1 <= draws <= 2 * MAX_PAIRS
@@ -277,8 +280,8 @@ class KilledStateSpace(PanelModel):
     ) -> pd.DataFrame:
         """Simulate a cohort at given parameters; see `KilledResults.simulate`."""
         self._spec.layout.check_continued()
-        setting = Setting(self._spec, self._vector(params), self._live.panel)
-        return simulate(setting, n, **keywords)
+        posterior = Posterior(self._spec, self._vector(params), self._live.panel)
+        return simulate(posterior, n, **keywords)
 
     def clone(self, data: pd.DataFrame, subjects: pd.DataFrame | None = None) -> Self:
         """Return this model on another table, with the same knots and categories."""
@@ -358,7 +361,8 @@ class KilledStateSpace(PanelModel):
         panel = Panel.empty(layout)
         if state["rows"] is not None:
             panel = read_panel(storage.unpack(state["rows"]), layout, outcomes=True)
-        model = cls(panel, **options | {"baseline": Baseline(*options["baseline"])})
+        name, knots = options["baseline"]
+        model = cls(panel, **options | {"baseline": BASELINES[name](knots)})
         if "results" in state:
             return KilledResults._restore(model, state["results"])
         return model
@@ -377,6 +381,12 @@ class KilledStateSpace(PanelModel):
             },
             self.starts(),
             self.sign_groups,
+            hazard_terms=[
+                f"{p.name} * {p.name.removeprefix(ASSOCIATION)}(t)"
+                for p in parameters
+                if p.name.startswith(ASSOCIATION)
+            ],
+            may_hide_frailty=True,
         )
 
     def _place(self, baseline: Any, knots: Any) -> Baseline:
@@ -384,8 +394,8 @@ class KilledStateSpace(PanelModel):
             return baseline
         name = tables.choice("baseline", baseline or self._default_baseline, BASELINES)
         known, span = self._panel.known, self._panel.layout.follow_up
-        return Baseline.place(
-            name, knots, known.duration[known.cause >= 0], np.array(span)
+        return BASELINES[name].place(
+            knots, known.duration[known.cause >= 0], np.array(span)
         )
 
     def _covariance(
@@ -412,11 +422,11 @@ class KilledStateSpace(PanelModel):
         cls, formula: Any, frame: pd.DataFrame, keywords: dict[str, Any], namespace: Any
     ) -> tuple[Panel, dict[str, Any]]:
         """Read a table; return its panel and the keywords that are not about data."""
-        accepted = DATA_KEYWORDS + (() if cls._discrete else CONTINUOUS_KEYWORDS)
+        accepted = cls._data_keywords
         given = {name: keywords.get(name) for name in accepted}
         for name in ("subject", "time"):
             if given[name] is None:
                 raise TypeError(f"{cls.__name__} needs {name}=.")
-        layout, hazard = read_layout(formula, given, cls._discrete), read_hazard(given)
+        layout, hazard = read_layout(formula, given, cls._axis), read_hazard(given)
         panel = learn_panel(tables.prepare(frame), layout, hazard, namespace)
         return panel, {k: v for k, v in keywords.items() if k not in accepted}

@@ -1,10 +1,12 @@
 """What a killed state-space model declares: its parameters and its matrices."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Literal
 
 ArrayLike = Any  # a number, nested lists or an array
 Kind = Literal["real", "positive", "variance", "correlation"]
+_BOUNDS = {"variance": (0.0, inf), "positive": (0.0, inf), "correlation": (-1.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Parameter:
     def size(self) -> float:
         """The typical size."""
         return self.scale or abs(self.start) or 1.0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The ends of its range."""
+        return _BOUNDS.get(self.kind, (-inf, inf))
 
 
 @dataclass

@@ -1,13 +1,15 @@
 """How simulated subjects are followed and recorded: like the fitted ones they copy."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ...core.tables import Floats, Integers
-from ..data.panel import Layout, Marker, Panel, gather, ranges
+from ..data.layout import Layout, Marker
+from ..data.panel import Panel
+from ..data.ragged import gather, ranges
 from ..data.trends import trend_at
 
 EVENT = "_died"  # kept only if someone is censored
@@ -32,47 +34,80 @@ def draw_follow_up(panel: Panel, count: int, rng: np.random.Generator) -> Floats
     return length[order][np.minimum(position, len(order) - 1)]
 
 
+class _Pattern(NamedTuple):
+    """How some subjects' visits go on: their `own` rows, and then `more`.
+
+    Those repeat, in turn, the `cycle` rows that start at row `repeated`.
+    """
+
+    own: Integers
+    more: Integers
+    repeated: Integers
+    cycle: Integers
+    time_of: Any  # of the later rows, from their owner, their number and the row copied
+
+
+def _repeat_steps(panel: Panel, copied: Integers, stop: Floats) -> _Pattern:
+    """Return the pattern in which the steps from entry to the end come round again."""
+    entry, end = panel.known.entry[copied], panel.known.duration[copied]
+    repeated = panel.count_rows(copied, entry)
+    cycle = np.maximum(panel.count_rows(copied, end) - repeated, 0)
+    period = np.maximum(end - entry, 1)
+    more = cycle * np.ceil(np.maximum(stop - end, 0) / period).astype(np.int64)
+
+    def time_of(owner: Integers, number: Integers, rows: Integers) -> Floats:
+        laps = number // np.maximum(cycle, 1)[owner]
+        return panel.row_time[rows] + (laps + 1) * period[owner]
+
+    own = repeated + cycle - panel.row_start[copied]
+    return _Pattern(own, more, repeated, cycle, time_of)
+
+
+def _keep_mean_gap(panel: Panel, copied: Integers, stop: Floats) -> _Pattern:
+    """Return the pattern in which visits go on, after the end, at their mean gap."""
+    first, own = panel.row_start[copied], np.diff(panel.row_start)[copied]
+    last = panel.row_time[first + own - 1]
+    gaps = np.diff(panel.row_time)[np.diff(panel.row_subject) == 0]
+    usual = np.median(gaps[gaps > 0]) if np.any(gaps > 0) else np.inf
+    gap = (last - panel.row_time[first]) / np.maximum(own - 1, 1)
+    gap = np.maximum(np.where(gap > 0, gap, usual), usual / 10)
+    skipped = np.floor(np.maximum(panel.known.duration[copied] - last, 0) / gap)
+    more = np.maximum(np.floor((stop - last) / gap) - skipped, 0).astype(np.int64)
+
+    def time_of(owner: Integers, number: Integers, rows: Integers) -> Floats:
+        return last[owner] + (skipped[owner] + number + 1) * gap[owner]
+
+    return _Pattern(own, more, first, own, time_of)
+
+
 def schedule_visits(
     panel: Panel, copied: Integers, stop: Floats
 ) -> tuple[Panel, Integers]:
-    """Return copies' visits up to `stop`, and the rows that they copy."""
-    layout, known = panel.layout, panel.known
-    first, counts = panel.row_start[copied], np.diff(panel.row_start)[copied]
-    entry, end = known.entry[copied], known.duration[copied]
-    last = panel.row_time[first + counts - 1]
-    if layout.discrete:  # the steps from entry to the end repeat
-        repeated = panel.count_rows(copied, entry)
-        cycle = np.maximum(panel.count_rows(copied, end) - repeated, 0)
-        counts, period = repeated + cycle - first, np.maximum(end - entry, 1)
-        more = cycle * np.ceil(np.maximum(stop - end, 0) / period).astype(np.int64)
-    else:  # visits go on at the subject's mean gap
-        gaps = np.diff(panel.row_time)[np.diff(panel.row_subject) == 0]
-        usual = np.median(gaps[gaps > 0]) if np.any(gaps > 0) else np.inf
-        period = (last - panel.row_time[first]) / np.maximum(counts - 1, 1)
-        period = np.maximum(np.where(period > 0, period, usual), usual / 10)
-        skipped = np.floor(np.maximum(end - last, 0) / period)
-        more = np.maximum(np.floor((stop - last) / period) - skipped, 0).astype(
-            np.int64
-        )
-        repeated, cycle = first, counts
-    more = np.maximum(more, counts == 0)
-    owner = np.repeat(np.arange(len(copied)), counts + more)
-    extra = ranges(-counts, counts + more)  # negative among the subject's own rows
-    laps, place = np.divmod(extra, np.maximum(cycle, 1)[owner])
-    rows = np.where(extra < 0, (first + counts)[owner] + extra, repeated[owner] + place)
-    rows = np.minimum(rows, panel.row_start[copied + 1][owner] - 1)
-    time = panel.row_time[rows]
-    if layout.discrete:
-        time = np.where(extra < 0, time, time + (laps + 1) * period[owner])
-    else:
-        time = np.where(
-            extra < 0, time, last[owner] + (skipped[owner] + extra + 1) * period[owner]
-        )
-    keep = (time <= stop[owner]) | (np.diff(owner, prepend=-1) > 0)
-    owner, rows, time, own = owner[keep], rows[keep], time[keep], extra[keep] < 0
+    """Return copies' visits up to `stop`, and the rows that they copy.
 
-    # Later rows copy the pattern of measurements, but keep the last covariates.
-    held = np.where(own, rows, panel.row_start[copied + 1][owner] - 1)
+    Each visit copies one row's pattern of measurements, and one row's covariates.
+    """
+    go_on = _repeat_steps if panel.layout.axis.step else _keep_mean_gap
+    pattern = go_on(panel, copied, stop)
+    counts = pattern.own + np.maximum(pattern.more, pattern.own == 0)
+    owner = np.repeat(np.arange(len(copied)), counts)
+    number = ranges(-pattern.own, counts)  # negative among the subject's own rows
+    is_own, last = number < 0, panel.row_start[copied + 1][owner] - 1
+    own_rows = (panel.row_start[copied] + pattern.own)[owner] + number
+    later_rows = pattern.repeated[owner] + number % np.maximum(pattern.cycle, 1)[owner]
+    rows = np.minimum(np.where(is_own, own_rows, later_rows), last)
+    time = panel.row_time[rows]
+    time[~is_own] = pattern.time_of(owner[~is_own], number[~is_own], rows[~is_own])
+    keep = (time <= stop[owner]) | (np.diff(owner, prepend=-1) > 0)
+    copies = np.column_stack([rows, np.where(is_own, rows, last)])[keep]
+    return _panel_of_visits(panel, copied, owner[keep], time[keep], copies), copies
+
+
+def _panel_of_visits(
+    panel: Panel, copied: Integers, owner: Integers, time: Floats, copies: Integers
+) -> Panel:
+    """Return the panel of scheduled visits, whose markers are yet to be drawn."""
+    layout, (rows, held) = panel.layout, copies.T
     obs, edges = gather(
         np.searchsorted(panel.obs_row, np.arange(len(panel.rows) + 1)), rows
     )
@@ -100,7 +135,7 @@ def schedule_visits(
         mine = np.flatnonzero(schedule.obs_marker == k)
         values = trend_at(schedule, k, owner[obs_row[mine]], schedule.obs_time[mine])
         design[mine, : len(marker.trend.names)] = values
-    return schedule, np.column_stack([rows, held])
+    return schedule
 
 
 def coarsen(
@@ -175,10 +210,9 @@ def as_recorded(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
         if isinstance(others.dtype, pd.CategoricalDtype):  # its labels are meant
             columns[name] = pd.Categorical(columns[name], labels.unique())
     result = pd.DataFrame(columns)
-    if layout.discrete:
-        for name in (layout.time, outcome.duration, outcome.entry):
-            if name is not None and result[name].notna().all():
-                result[name] = result[name].astype(np.int64)
+    for name in (layout.time, outcome.duration, outcome.entry):
+        if name is not None and result[name].notna().all():
+            result[name] = layout.axis.labels(result[name].to_numpy())
     return result
 
 

@@ -14,13 +14,22 @@ import numpy as np
 
 from ...core.parallel import run_threads, serial_blas
 from ...core.tables import Floats, Integers
-from ..likelihood.kernel.future import survive
-from ..likelihood.paths import Paths, split_work
-from .conditioning import Setting
+from ..kernel.forecasting import survive
+from ..likelihood.histories import Histories, split_work
+from ..likelihood.sites import Probes
 from .grid import GROUPS, Grid
+from .posterior import Posterior
 
 TOLERANCE = 7e-4  # the standard error allowed in a probability
 _CELLS = 2**21  # landmarks times nodes or draws, at a time
+_LANDMARKS = 50_000  # whose histories are laid out at a time
+# Each curve begins with enough draws to measure its error, or with very few where the
+# tolerance is so rough that they will do.
+_PILOT_DRAWS, _FEW_DRAWS, _ROUGH = 256, 32, 0.01
+# What the Gaussian law of the landmark's state misses is at most about a tenth of the
+# SD of its log importance weights, and each draw measures that to about a sixth. So
+# weights are not needed until that SD is some 30 tolerances.
+_ERROR_BY_DRAW, _WEIGHTS_MATTER = 1 / 6, 30
 
 
 class Forecast:
@@ -38,15 +47,15 @@ class Forecast:
 
     def __init__(
         self,
-        setting: Setting,
+        posterior: Posterior,
         subjects: Integers,
         at: Floats,
         markers: bool = True,
         tolerance: float = TOLERANCE,
     ) -> None:
-        self.setting, self.subjects, self.at = setting, subjects, at
+        self.posterior, self.subjects, self.at = posterior, subjects, at
         self.tolerance = tolerance
-        panel = setting.panel
+        panel = posterior.panel
         self._seen = (
             panel.count_obs(subjects, at) if markers else panel.obs_start[subjects]
         )
@@ -56,15 +65,18 @@ class Forecast:
             if markers
             else np.unique(subjects, return_inverse=True)[1]
         )
-        m = setting.spec.states
-        self.starts, self.misfit = np.empty((len(at), m + 1, m)), np.empty(len(at))
-        for part in _chunks(np.arange(len(at)), 50_000):
-            out = self._paths(part).integrate(
-                setting.onward, tolerance=1e-4, keep=("last",)
+        m = posterior.spec.states
+        self.starts, self.weight_sd = np.empty((len(at), m + 1, m)), np.empty(len(at))
+        for part in _chunks(np.arange(len(at)), _LANDMARKS):
+            out = self._histories(part).integrate(
+                posterior.onward, tolerance=1e-4, keep=("last",)
             )
-            self.starts[part], self.misfit[part] = out.last, out.values[:, 1]
-        if np.isnan(self.misfit).any():
-            culprit = panel.ids[subjects[np.isnan(self.misfit).argmax()]]
+            self.starts[part], self.weight_sd[part] = (
+                out.last,
+                out.integrals["weight_sd"],
+            )
+        if np.isnan(self.weight_sd).any():
+            culprit = panel.ids[subjects[np.isnan(self.weight_sd).argmax()]]
             raise ValueError(
                 f"The state of subject {culprit!r} cannot be computed: the model gives "
                 "its history no chance. Check its markers' and its landmark's units."
@@ -90,39 +102,58 @@ class Forecast:
 
     def offsets(self, which: Integers, ahead: Floats) -> Floats:
         """Return log hazards at a state of zero, as (landmarks, times, causes)."""
-        setting, at, subjects = self.setting, self.at[which], self.subjects[which]
-        layout = setting.spec.layout
-        shared = not (layout.trends_differ and setting.spec.dynamics.links)
+        posterior, at, subjects = self.posterior, self.at[which], self.subjects[which]
+        layout = posterior.spec.layout
+        shared = not (layout.trends_differ and posterior.spec.dynamics.links)
         if shared:  # subjects differ only by a constant
             at, position = np.unique(at, return_inverse=True)
             subjects = np.zeros(len(at), dtype=np.int64)
-        c = setting.coefficients
-        design = setting.spec.node_design(
-            setting.panel,
+        coefficients = posterior.spec.hazard_coefficients(posterior.coefficients)
+        design = posterior.spec.hazard_design(
+            posterior.panel,
             np.repeat(subjects, len(ahead)),
             (at[:, None] + ahead).ravel(),
             np.repeat(at, len(ahead)),
         )
-        offsets = np.einsum("pf,cf->pc", design, c.hazard)
-        offsets = offsets.reshape(len(at), len(ahead), len(c.hazard))
-        shifts = np.einsum(
-            "pj,cj->pc", setting.panel.covariates[self.subjects[which]], c.covariate
-        )
+        offsets = np.einsum("pf,cf->pc", design, coefficients)
+        offsets = offsets.reshape(len(at), len(ahead), len(coefficients))
+        shifts = posterior.covariate_effects[self.subjects[which]]
         return (offsets[position] if shared else offsets) + shifts[:, None]
 
-    def _paths(self, which: Integers) -> Paths:
-        at = self.at[which]
-        paths = self.setting.paths(self.subjects[which], at, self._seen[which], at, at)
-        paths.table["seed"] = self._seeds[which]
-        return paths
+    def _histories(self, which: Integers) -> Histories:
+        at, subjects = self.at[which], self.subjects[which]
+        probes = Probes.one_each(at)
+        histories = self.posterior.histories(
+            subjects, at, self._seen[which], at, probes
+        )
+        histories.records["seed"] = self._seeds[which]
+        return histories
 
     def _curves(
         self, grid: Grid, which: Integers, causes: bool
     ) -> tuple[Floats, Floats]:
         offsets = self.offsets(which, grid.times) + np.log(grid.weights)[:, None]
+        survival, incidence = self._from_gaussian_states(grid, which, offsets, causes)
+        needed = self._weighted_draws(which, grid.most_draws)
+        for count in np.unique(needed[needed > 0]).tolist():
+            for rows in _chunks(np.flatnonzero(needed == count), _CELLS // count):
+                groups, dead = self._correction(
+                    grid, which[rows], offsets[rows], causes, count
+                )
+                survival[rows] += groups.sum(axis=2)
+                incidence[rows] += dead
+        survival[:, grid.edges == 0] = 1.0
+        return survival, incidence
+
+    def _from_gaussian_states(
+        self, grid: Grid, which: Integers, offsets: Floats, causes: bool
+    ) -> tuple[Floats, Floats]:
+        """Return curves from the Gaussian laws, each on the draws that it needs."""
         survival = np.empty((len(which), len(grid.edges)))
         incidence = np.empty((*survival.shape, offsets.shape[2] * causes))
-        needed = np.full(len(which), 32 if self.tolerance >= 0.01 else 256)
+        needed = np.full(
+            len(which), _FEW_DRAWS if self.tolerance >= _ROUGH else _PILOT_DRAWS
+        )
         while needed.any():
             count = int(needed[needed > 0].min())
             rows = np.flatnonzero(needed == count)
@@ -132,37 +163,37 @@ class Forecast:
             )
             survival[rows] = groups.sum(axis=2)
             needed[rows] = 0
-            if 256 <= count < grid.most_draws:
+            if _PILOT_DRAWS <= count < grid.most_draws:
                 ratio = grid.error(groups) / self.tolerance
                 more = count * np.where(ratio > 3, 16, 4) * (ratio > 1)
                 needed[rows] = np.minimum(more, grid.most_draws)
-
-        # What the Gaussian law of the landmark's state misses is at most about a
-        # tenth of its misfit, and each draw measures that to about a sixth.
-        misfit = np.minimum(self.misfit[which], 2.0)
-        wanted = (misfit / 6 / self.tolerance) ** 2 * (misfit > 30 * self.tolerance)
-        needed = 4 ** np.ceil(np.log2(np.maximum(wanted, 256)) / 2).astype(np.int64)
-        needed = np.minimum(needed, grid.most_draws) * (wanted > 0)
-        for count in np.unique(needed[needed > 0]).tolist():
-            for rows in _chunks(np.flatnonzero(needed == count), _CELLS // count):
-                draws = (
-                    self._paths(which[rows])
-                    .integrate(self.setting.onward, pairs=count // 2, keep=("draws",))
-                    .draws.transpose(0, 2, 1)
-                )
-                weights = draws[:, -2:] / draws[:, -2:].sum(axis=2, keepdims=True)
-                groups, dead = self._run(
-                    grid,
-                    self.starts[:0],
-                    np.ascontiguousarray(draws[:, :-2]),
-                    weights[:, 0] - weights[:, 1],
-                    offsets[rows],
-                    causes,
-                )
-                survival[rows] += groups.sum(axis=2)
-                incidence[rows] += dead
-        survival[:, grid.edges == 0] = 1.0
         return survival, incidence
+
+    def _weighted_draws(self, which: Integers, most: int) -> Integers:
+        """Return the importance draws that each landmark needs: 0, or a power of 4."""
+        weight_sd = np.minimum(self.weight_sd[which], 2.0)
+        wanted = np.maximum(
+            (_ERROR_BY_DRAW * weight_sd / self.tolerance) ** 2, _PILOT_DRAWS
+        )
+        needed = np.minimum(4 ** np.ceil(np.log2(wanted) / 2).astype(np.int64), most)
+        return needed * (weight_sd > _WEIGHTS_MATTER * self.tolerance)
+
+    def _correction(
+        self, grid: Grid, which: Integers, offsets: Floats, causes: bool, count: int
+    ) -> tuple[Floats, Floats]:
+        """Return curves under the states' true laws, less those under the Gaussian."""
+        histories = self._histories(which)
+        out = histories.integrate(
+            self.posterior.onward, pairs=count // 2, keep=("draws",)
+        )
+        draws = out.draws.transpose(0, 2, 1)
+        states, weights = np.ascontiguousarray(draws[:, :-2]), draws[:, -2:]
+        true, gaussian = (weights / weights.sum(axis=2, keepdims=True)).transpose(
+            1, 0, 2
+        )
+        return self._run(
+            grid, self.starts[:0], states, true - gaussian, offsets, causes
+        )
 
     def _run(
         self,
@@ -176,7 +207,7 @@ class Forecast:
         count, edges = len(offsets), len(grid.edges)
         survival = np.zeros((count, edges, GROUPS))
         incidence = np.zeros((count, edges, offsets.shape[2] * causes))
-        background = grid.weights[:, None] * self.setting.makeham
+        background = grid.weights[:, None] * self.posterior.makeham
         lead, noise = grid.lead, grid.draws(shocks.shape[2])[1]
         weights, offsets = np.ascontiguousarray(weights), np.ascontiguousarray(offsets)
 

@@ -8,12 +8,18 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
 from ...core.tables import Floats, Integers
-from ..likelihood.kernel.future import square_roots
-from ..likelihood.paths import gauss_legendre
-from .conditioning import Setting
+from ..kernel.forecasting import square_roots
+from .posterior import Posterior
 
-GROUPS = 4
+GROUPS = 4  # independent ones, among the draws, whose spread measures the error
 _MAX_NOISE = 2**25  # nodes times draws
+# Nodes to a typical lifetime, for a smooth hazard and a jagged one. A jump falls
+# anywhere among the nodes, and takes so many times more.
+_SMOOTH_NODES, _JAGGED_NODES, _FOR_JUMPS = 10, 32, 8
+_GROWTH = 0.05  # of the gaps between edges, on a grid that goes far
+# The shocks that matter are those that move the log hazard's averages over these shares
+# of the time ahead. So many directions of them get quasi-random numbers.
+_LEADING_DIRECTIONS = 8
 _BLOCKS = np.array([1, 2, 4, 8, 12, 16, 24, 32, 64]) / 64
 
 
@@ -21,7 +27,7 @@ _BLOCKS = np.array([1, 2, 4, 8, 12, 16, 24, 32, 64]) / 64
 class Grid:
     """Times after a landmark: the `edges` reported, and nodes between them."""
 
-    setting: Setting
+    posterior: Posterior
     edges: Floats
     times: Floats
     weights: Floats
@@ -30,49 +36,36 @@ class Grid:
     _draws: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
-    def to_horizons(cls, setting: Setting, horizons: Floats) -> "Grid":
+    def to_horizons(cls, posterior: Posterior, horizons: Floats) -> "Grid":
         """Return a grid that reports at sorted, distinct horizons."""
-        spec, reach = setting.spec, horizons[-1]
-        if spec.layout.discrete:
-            # One node a step, then 128 nodes each time that the horizon doubles.
-            doublings = np.arange(1, max(np.log2(max(reach, 1) / 128), 1))
-            far = 2 ** doublings[:, None] * np.arange(129, 257)
-            cuts: Floats = np.concatenate([np.arange(257.0), far.ravel()])
-            cuts = np.union1d(cuts[cuts < reach], horizons)
-            times, weights = (cuts[:-1] + cuts[1:] + 1) / 2, np.diff(cuts)
-            return cls(
-                setting, horizons, times, weights, np.searchsorted(cuts, horizons)
-            )
-        life = spec.layout.lifetime
-        far = life * 2.0 ** np.arange(max(np.log2(max(reach, life) / life), 0))
-        cuts = np.union1d(np.append(far, 0.0), horizons)
+        spec, layout = posterior.spec, posterior.spec.layout
         jagged = spec.dynamics.rough or spec.baseline.knots or len(spec.causes) > 1
-        jumps = spec.baseline.name == "piecewise" or (
-            spec.dynamics.links and not spec.layout.trends_are_smooth
+        jumps = spec.baseline.has_jumps or (
+            spec.dynamics.links and not layout.trends_are_smooth
         )
-        density = max(setting.nodes, 32) if jagged or jumps else 10
-        if jumps:
-            density *= 8  # they fall anywhere among the nodes
-        share = np.diff(cuts) / np.maximum(cuts[1:], min(reach, life))
-        counts = np.maximum(np.ceil(density * share - 1e-6), 2).astype(np.int64)
-        counts[:1] = np.maximum(counts[:1], 4)
-        piece, times, weights = gauss_legendre(
-            cuts[:-1], cuts[1:], np.minimum(counts, 255), setting.rule.power
+        density = (
+            max(posterior.nodes, _JAGGED_NODES) if jagged or jumps else _SMOOTH_NODES
         )
-        before = np.searchsorted(piece, np.searchsorted(cuts, horizons))
-        return cls(setting, horizons, times, weights, before)
+        times, weights, before = layout.axis.forecast_nodes(
+            horizons,
+            layout.lifetime,
+            density * (_FOR_JUMPS if jumps else 1),
+            posterior.rule.power,
+        )
+        return cls(posterior, horizons, times, weights, before)
 
     @classmethod
-    def to_reach(cls, setting: Setting, reach: float, growth: float = 0.05) -> "Grid":
+    def to_reach(
+        cls, posterior: Posterior, reach: float, growth: float = _GROWTH
+    ) -> "Grid":
         """Return a grid from 0 to `reach`, fine enough to integrate and invert."""
-        layout = setting.spec.layout
-        unit = 1 / growth if layout.discrete else layout.lifetime / 50
+        layout = posterior.spec.layout
+        # The first gap is a step, or else a small part of a typical lifetime.
+        unit = layout.axis.step / growth or layout.lifetime / 50
         count = max(int(np.ceil(np.log1p(reach / unit) / growth - 1e-6)), 16)
         edges = unit * np.expm1(np.linspace(0, np.log1p(reach / unit), count + 1))
         edges[-1] = reach
-        grid = cls.to_horizons(
-            setting, np.unique(edges.round()) if layout.discrete else edges
-        )
+        grid = cls.to_horizons(posterior, layout.axis.nearest(edges))
         grid.purpose = "mean"
         return grid
 
@@ -80,25 +73,24 @@ class Grid:
     def area(self) -> Floats:
         """The weights that turn survival at the edges into restricted mean life."""
         spline = CubicSpline(self.edges, np.eye(len(self.edges)))
-        end = self.edges[-1]
-        weights = spline.integrate(0, end)
-        if self.setting.spec.layout.discrete:  # the sum over steps, by Euler-Maclaurin
-            weights += (spline(0) - spline(end)) / 2 + (
-                spline(end, 1) - spline(0, 1)
-            ) / 12
-        return weights
+        end, step = self.edges[-1], self.posterior.spec.layout.axis.step
+        # Euler and Maclaurin's terms turn the integral into a sum over any steps.
+        ends, slopes = spline(0) - spline(end), spline(end, 1) - spline(0, 1)
+        return spline.integrate(0, end) + step * ends / 2 + step**2 * slopes / 12
 
     @cached_property
     def lead(self) -> Floats:
         """What the landmark's state adds to each node's log hazards."""
-        move, _ = self.setting.spec.moves(self.setting.coefficients, self._moments)
+        move, _ = self.posterior.spec.transitions(
+            self.posterior.coefficients, self._moments
+        )
         return np.ascontiguousarray(self._loading @ move)
 
     def draws(self, count: int) -> tuple[Floats, Floats]:
         """Return normals for the landmark's state, and the noise at the nodes."""
         if count not in self._draws:
             move, root, directions = self._noise
-            m, leading = self.setting.spec.states, directions.shape[1]
+            m, leading = self.posterior.spec.states, directions.shape[1]
             normals = _quasi_normals(m + leading, count)
             noise = np.zeros((len(self.times), len(self._loading), count))
             if leading:
@@ -134,24 +126,24 @@ class Grid:
 
     @property
     def _moments(self) -> Floats:
-        return np.floor(self.times) if self.setting.spec.layout.discrete else self.times
+        return self.posterior.spec.layout.axis.round_down(self.times)
 
     @cached_property
     def _loading(self) -> Floats:
-        return self.setting.coefficients.loading[len(self.setting.spec.trends) :]
+        return self.posterior.hazard_loadings
 
     @cached_property
     def _noise(self) -> tuple[Floats, Floats, Floats]:
         """Return transitions, noise roots, and the shocks' directions that matter."""
-        setting = self.setting
+        posterior = self.posterior
         gaps = np.diff(self._moments, prepend=0.0)
-        move, cov = setting.spec.moves(setting.coefficients, gaps)
+        move, cov = posterior.spec.transitions(posterior.coefficients, gaps)
         root = square_roots(np.ascontiguousarray(cov))
         root = root[:, :, np.any(root, axis=(0, 1))]
         if not root.size:
             return move, root, np.empty((0, 0))
         # Averages of the log hazard over growing stretches of time.
-        span = min(self.edges[-1], 2 * setting.spec.layout.lifetime)
+        span = min(self.edges[-1], 2 * posterior.spec.layout.lifetime)
         averages = self.weights[:, None] * (self.times[:, None] <= span * _BLOCKS)
         averages /= np.maximum(averages.sum(axis=0), 1e-300)
         targets = np.einsum("nb,cm->nmcb", averages, self._loading)
@@ -166,7 +158,11 @@ class Grid:
             effects.reshape(-1, targets.shape[2]), full_matrices=False
         )
         directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
-        return move, root, directions[:, sizes > 1e-8 * sizes[0]][:, :8]
+        return (
+            move,
+            root,
+            directions[:, sizes > 1e-8 * sizes[0]][:, :_LEADING_DIRECTIONS],
+        )
 
 
 def _shocks(directions: Floats, normals: Floats, states: int) -> Floats:

@@ -12,6 +12,7 @@ from .grid import Grid
 
 # How far to look, in median lifetimes; each stage takes those that the last left open.
 _REACHES = (4.0, 64.0, 1e6)
+_FAR_FUTURE = np.array([1.0, 1e5, 1e8])  # at which a hazard's growth is judged
 
 
 def summarize_life(
@@ -24,13 +25,13 @@ def summarize_life(
     mean or a quantile that does not exist is inf.
     """
     first = forecasts[0]
-    count, layout = len(first.at), first.setting.spec.layout
+    count, layout = len(first.at), first.posterior.spec.layout
     levels = np.broadcast_to(levels, (count, np.shape(levels)[-1]))
 
     def mixed(reach: float, which: Integers, purpose: str) -> tuple[Grid, Floats]:
         survival: Any = 0.0
         for forecast in forecasts:
-            grid = Grid.to_reach(forecast.setting, reach)
+            grid = Grid.to_reach(forecast.posterior, reach)
             grid.purpose = purpose
             survival = survival + forecast.curves(grid, which)[0] / len(forecasts)
         return grid, survival
@@ -50,10 +51,8 @@ def summarize_life(
         if not len(which):
             continue
         reach = multiple * layout.lifetime
-        grid, survival = mixed(
-            np.ceil(reach) if layout.discrete else reach, which, purpose
-        )
-        found = _invert(grid.edges, survival, levels[which], layout.discrete)
+        grid, survival = mixed(layout.axis.round_up(reach), which, purpose)
+        found = layout.axis.round_up(_invert(grid.edges, survival, levels[which]))
         quantiles[which] = np.where(np.isinf(quantiles[which]), found, quantiles[which])
         area = np.einsum("le,e->l", survival, grid.area)
         done = want_mean[which] & (survival[:, -1] * reach < 1e-3 * area)
@@ -63,13 +62,11 @@ def summarize_life(
 
 def far_future(forecast: Forecast) -> tuple[Floats, Floats, Floats]:
     """Return three ever more distant times, and the log hazard's drift and variance."""
-    setting = forecast.setting
-    times = np.ceil(setting.spec.layout.lifetime) if setting.spec.layout.discrete else 0
-    times = (times or setting.spec.layout.lifetime) * np.array([1.0, 1e5, 1e8])
-    c = setting.coefficients
-    loading = c.loading[len(setting.spec.trends) :]
+    posterior = forecast.posterior
+    layout, loading = posterior.spec.layout, posterior.hazard_loadings
+    times = layout.axis.round_up(layout.lifetime) * _FAR_FUTURE
     with np.errstate(all="ignore"):
-        move, noise = setting.spec.moves(c, times)
+        move, noise = posterior.spec.transitions(posterior.coefficients, times)
         lead = loading @ move
         var = np.einsum("tci,lij,tcj->ltc", lead, forecast.starts[:, 1:], lead)
         var += np.einsum("ci,tij,cj->tc", loading, noise, loading)
@@ -89,10 +86,10 @@ def has_finite_mean(forecast: Forecast) -> Booleans:
     growth = drift - drift[:, :1] + np.log(times / times[0])[:, None]
     ratio = growth / np.sqrt(var + 1)
     finite = (ratio[:, 2] > 0) & (ratio[:, 2] > 1.2 * ratio[:, 1])
-    return finite.any(axis=1) | forecast.setting.makeham.any()
+    return finite.any(axis=1) | forecast.posterior.makeham.any()
 
 
-def _invert(edges: Floats, survival: Floats, levels: Floats, discrete: bool) -> Floats:
+def _invert(edges: Floats, survival: Floats, levels: Floats) -> Floats:
     """Interpolate the log cumulative hazard in log time; inf past the last edge."""
     after = np.array(
         [np.searchsorted(-s, -level) for s, level in zip(survival, levels, strict=True)]
@@ -106,5 +103,4 @@ def _invert(edges: Floats, survival: Floats, levels: Floats, discrete: bool) -> 
         time = np.where(
             high > 1, start * (stop / start) ** share, stop * target / above
         )
-    time = np.where(after == len(edges), np.inf, time)
-    return np.maximum(np.ceil(time - 1e-9), 1) if discrete else time
+    return np.where(after == len(edges), np.inf, time)

@@ -5,57 +5,59 @@ import pandas as pd
 
 from ...core.tables import Floats, Integers
 from ..data.outcomes import Outcomes
-from ..likelihood.paths import build_paths
-from .conditioning import Setting
+from ..data.time_axis import TimeAxis
 from .forecast import TOLERANCE, Forecast
 from .lifespan import far_future, summarize_life
+from .posterior import Posterior
 
-_PATTERNS = 32
+_PATTERNS = 32  # of covariates, that stand for the cohort
+_NODES = 32  # at least, in the hazard's integral from time 0
+_PAIRS, _LEAST_PAIRS = 4096, 64  # of importance draws: in all, and for each pattern
 
 
 def describe(
-    setting: Setting, times: Floats, restrict: float | None, life: bool = True
+    posterior: Posterior, times: Floats, restrict: float | None, life: bool = True
 ) -> pd.DataFrame:
     """Return the model's curves and the cohort's, at sorted times.
 
     Without `life`, the model's remaining life, which is the slow part, is left out.
     """
-    spec, panel = setting.spec, setting.panel
-    discrete = spec.layout.discrete
-    chosen, shares = _patterns(setting)
+    spec, panel = posterior.spec, posterior.panel
+    axis = spec.layout.axis
+    chosen, shares = _patterns(posterior)
     who, at = np.repeat(chosen, len(times)), np.tile(times, len(chosen))
     first = np.full(len(at), spec.layout.follow_up[0])
-    entered = _log_survival(setting, who, first, len(chosen))
-    logs = _log_survival(setting, who, at, len(chosen)) - entered
+    entered = _log_survival(posterior, who, first, len(chosen))
+    logs = _log_survival(posterior, who, at, len(chosen)) - entered
     survival = np.exp(logs)
-    if discrete:  # minus the log of the chance of surviving the step
+    if axis.step:  # minus the log of the chance of surviving the step
         step = np.maximum(at, 1)
         after = (
             logs + entered
             if at.all()
-            else _log_survival(setting, who, step, len(chosen))
+            else _log_survival(posterior, who, step, len(chosen))
         )
-        rates = _log_survival(setting, who, step - 1, len(chosen)) - after
+        rates = _log_survival(posterior, who, step - 1, len(chosen)) - after
         hazard = np.log(_average(np.exp(rates), shares, survival))
     else:
-        moments = setting.filtered(who, at, at, panel.obs_start[who]).hazards
-        rates = np.exp(moments.log_exp.clip(max=700)) + setting.makeham
+        moments = posterior.filtered(who, at, at, panel.obs_start[who]).hazards
+        rates = np.exp(moments.log_exp.clip(max=700)) + posterior.makeham
         hazard = _average(rates.sum(axis=1), shares, survival)
     model = {"survival": _average(survival, shares, np.ones(len(at))), "hazard": hazard}
     if life:
         tolerance = TOLERANCE * min(len(chosen) ** 0.5, 6)
-        forecast = Forecast(setting, who, at, False, tolerance)
+        forecast = Forecast(posterior, who, at, False, tolerance)
         means, _ = summarize_life([forecast], np.empty(0), restrict)
         model["remaining_life"] = _average(means, shares, survival)
-    return pd.DataFrame(model | _empirical(panel.known, times, discrete, restrict))
+    return pd.DataFrame(model | _empirical(panel.known, times, axis, restrict))
 
 
-def plateau(setting: Setting) -> float:
+def plateau(posterior: Posterior) -> float:
     """Return the limit of the population's hazard."""
-    if len(setting.spec.causes) > 1:
+    if len(posterior.spec.causes) > 1:
         raise ValueError("The mortality plateau is defined for one cause of death.")
-    who, _ = _patterns(setting)
-    times, drift, var = far_future(Forecast(setting, who, np.zeros(len(who)), False))
+    who, _ = _patterns(posterior)
+    times, drift, var = far_future(Forecast(posterior, who, np.zeros(len(who)), False))
     rise = np.diff(drift[..., 0], axis=1) / np.diff(times)
     spread = np.diff(var[..., 0], axis=1) / np.diff(times)
     linear = np.isclose(spread[:, 0], spread[:, 1], rtol=0.05, atol=0) & (
@@ -70,7 +72,7 @@ def plateau(setting: Setting) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
         limits = np.where(linear, rise[:, 1] ** 2 / (2 * spread[:, 1]), 0.0)
     limits = np.where(rise[:, 1] > 0, np.where(steady, np.inf, limits), 0.0)
-    return float(limits.min() + setting.makeham.sum())
+    return float(limits.min() + posterior.makeham.sum())
 
 
 def kaplan_meier(known: Outcomes) -> tuple[Floats, Floats]:
@@ -83,11 +85,11 @@ def kaplan_meier(known: Outcomes) -> tuple[Floats, Floats]:
     return times, np.cumprod(1 - deaths / np.maximum(at_risk, deaths))
 
 
-def _patterns(setting: Setting) -> tuple[Integers, Floats]:
+def _patterns(posterior: Posterior) -> tuple[Integers, Floats]:
     """Return subjects that stand for the cohort's covariates, and their shares."""
-    everyone = np.arange(len(setting.panel))
-    middle = np.full(len(everyone), np.ceil(setting.spec.layout.lifetime))
-    risk = setting.log_hazard(everyone, middle).sum(axis=1).round(10)
+    everyone = np.arange(len(posterior.panel))
+    middle = np.full(len(everyone), np.ceil(posterior.spec.layout.lifetime))
+    risk = posterior.log_hazard(everyone, middle).sum(axis=1).round(10)
     _, first, counts = np.unique(risk, return_index=True, return_counts=True)
     if len(first) <= _PATTERNS:
         return first, counts / len(everyone)
@@ -97,14 +99,16 @@ def _patterns(setting: Setting) -> tuple[Integers, Floats]:
     return np.array(chosen), np.array([len(s) for s in strata]) / len(everyone)
 
 
-def _log_survival(setting: Setting, who: Integers, at: Floats, patterns: int) -> Floats:
-    rule = setting.rule._replace(nodes=max(setting.nodes, 32))
-    seen = setting.panel.obs_start[who]
-    paths = build_paths(setting.spec, setting.panel, rule, who, at, obs_stop=seen)
-    paths.table["seed"] = who
-    pairs = 2 ** int(np.log2(max(4096 // patterns, 64)))
-    out = paths.integrate(setting.coefficients, pairs=pairs, least_misfit=0.01)
-    return np.minimum(out.values[:, 2], 0) - setting.makeham.sum() * at
+def _log_survival(
+    posterior: Posterior, who: Integers, at: Floats, patterns: int
+) -> Floats:
+    rule = posterior.rule._replace(nodes=max(posterior.nodes, _NODES))
+    unmeasured = posterior.panel.obs_start[who]
+    histories = posterior.builder.histories(rule, who, at, obs_stop=unmeasured)
+    histories.records["seed"] = who
+    pairs = 2 ** int(np.log2(max(_PAIRS // patterns, _LEAST_PAIRS)))
+    out = histories.integrate(posterior.coefficients, pairs=pairs, least_weight_sd=0.01)
+    return np.minimum(out.integrals["estimate"], 0) - posterior.makeham.sum() * at
 
 
 def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:
@@ -114,7 +118,7 @@ def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:
 
 
 def _empirical(
-    known: Outcomes, times: Floats, discrete: bool, restrict: float | None
+    known: Outcomes, times: Floats, axis: TimeAxis, restrict: float | None
 ) -> dict[str, Floats]:
     events, after = kaplan_meier(known)
     knots, steps = np.append(0.0, events), np.append(1.0, after)
@@ -131,19 +135,15 @@ def _empirical(
         return np.where(t <= last, areas[i] + steps[i] * (t - knots[i]), np.nan)
 
     first, end = known.entry.min(), known.duration.max()
-    half = max((end - first) / 20, 0.5 * discrete)
-    low, high = (
-        np.maximum(times - half - 0.5 * discrete, first),
-        np.minimum(times + half, end),
-    )
-    if discrete:
-        low, high = np.floor(low), np.floor(high)
+    half = max((end - first) / 20, axis.step / 2)  # of the window for the hazard
+    low = axis.round_down(np.maximum(times - half - axis.step / 2, first))
+    high = axis.round_down(np.minimum(times + half, end))
     stop = (
         times + restrict if restrict else np.full(len(times), np.nextafter(end, np.inf))
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         hazard = (survival(low) - survival(high)) / (area(high) - area(low))
-        hazard = -np.log1p(-hazard) if discrete else hazard
+        hazard = axis.hazard_of(hazard)
         return {
             "empirical_survival": survival(times),
             "empirical_hazard": np.where(times <= end, hazard, np.nan),

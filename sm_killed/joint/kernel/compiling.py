@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ....core.tables import Floats
+from ...core.tables import Floats
 from .records import MAX_STATES
 
 # Most helpers allocate nothing, and go without reference counts, which threads would

@@ -1,0 +1,232 @@
+"""The arrays that the compiled kernel reads and writes.
+
+Below, m is the number of states. A *predictor* is one set of coefficients, from which a
+site's rows of design make its signal::
+
+    offset  = offset_design[offset_row] @ offset[predictor]
+              + shared_design[history.shared_row] @ shift[predictor]
+    loading = loading_design[loading_row] @ loading[predictor]
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.tables import Floats, Integers
+
+MAX_STATES = 32
+
+
+class Sites(NamedTuple):
+    """One section of the table of sites. Each column has an entry for each site.
+
+    Sites point to their rows of design, so that a row which repeats is held once.
+    """
+
+    time: Floats
+    kind: Any  # of factor; see `factors`
+    predictor: Any
+    value: Floats  # what was observed
+    known: Floats  # the factor's known constant, such as a variance or log exposure
+    offset_row: Any
+    loading_row: Any
+    offset_design: Floats
+    loading_design: Floats
+
+    @classmethod
+    def of(cls, *columns: Any) -> "Sites":
+        """Return the columns in one array type each, so the kernel compiles once."""
+        types = (float, np.uint8, np.uint16, float, float, np.uint32, np.uint32)
+        pairs = zip(columns, (*types, float, float), strict=True)
+        return cls(*(np.require(column, kind, ["C", "W"]) for column, kind in pairs))
+
+
+class SiteTable(NamedTuple):
+    """All the sites of some histories.
+
+    A history takes one stretch of each section, which is in order of time, and the
+    kernel merges them. At equal times, the earlier section comes first. Stretches may
+    overlap, so the many histories of one subject or one calendar hold their sites once.
+    """
+
+    sections: tuple[Sites, ...]
+    stretches: (
+        Integers  # (histories, sections, 2): the first row, and one past the last
+    )
+    shared_design: Floats  # rows that add to the offset of all of a history's sites
+    origins: Floats  # (origins, m + 1, m + 1): a state's mean and time, then covariance
+    forms: (
+        Integers  # (2, m, m): the function of the gap in each entry; see `transitions`
+    )
+
+
+HISTORY = np.dtype(
+    [
+        ("shared_row", np.int64),
+        ("origin", np.int64),  # its row of the origins, or -1 to start at time 0
+        ("seed", np.int64),
+        ("memory", np.int64),  # its first row of the remembered pseudo-observations
+        ("sites", np.int64),  # how many it has
+    ]
+)
+
+
+class Coefficients(NamedTuple):
+    """A model's numbers at some parameters."""
+
+    transition: Floats  # (m, m)
+    state_cov: Floats  # (m, m)
+    initial_cov: Floats  # (m, m)
+    initial_mean: Floats  # (m,)
+    loading: Floats  # (predictors, columns of the widest loading design, m)
+    scale: Floats  # (predictors,): a noise variance or a dispersion, where there is one
+    rates: Floats  # empty in whole steps; derivatives are by their logs
+    offset: Floats  # (predictors, columns of the widest offset design)
+    shift: Floats  # (predictors, columns of the shared design)
+
+    def flatten(self) -> Floats:
+        """Return all the numbers as one vector."""
+        return np.concatenate([part.ravel() for part in self])
+
+    def with_predictors(self, loading: Floats) -> "Coefficients":
+        """Return the coefficients with more predictors, whose offsets are zero."""
+
+        def padded(part: Floats) -> Floats:
+            return np.concatenate([part, np.zeros((len(loading), *part.shape[1:]))])
+
+        return self._replace(
+            loading=np.concatenate([self.loading, loading]),
+            scale=padded(self.scale),
+            offset=padded(self.offset),
+            shift=padded(self.shift),
+        )
+
+
+# A nonzero entry of the Jacobian of the flattened coefficients in the parameters.
+DERIVATIVE = np.dtype([("entry", np.int64), ("parameter", np.int64), ("value", float)])
+
+
+class Job(NamedTuple):
+    """What to compute."""
+
+    tolerance: float
+    spread: float  # 1 for the variational bound, 0 for the mode
+    differentiate: bool
+    probing: bool
+    pairs: int  # antithetic pairs to draw: 0, or a power of two from 16
+    plain: bool  # draw given the Gaussian sites alone, as in (6.12)
+    least_weight_sd: float  # a history whose weights vary no more is not sampled
+    seed: int
+    normals: Floats
+    memory: (
+        Floats  # (factors, 2): pseudo-observations to start from and update, or empty
+    )
+    jacobian: Any  # as DERIVATIVEs
+
+
+INTEGRAL = np.dtype(
+    [
+        ("bound", float),  # the variational lower bound on the log integral
+        ("weight_sd", float),  # an upper bound on the SD of the log importance weights
+        ("estimate", float),  # the bound, corrected by any sampling
+        ("variance", float),  # of that correction
+    ]
+)
+
+
+class Output(NamedTuple):
+    """What the kernel writes. An empty array is not asked for."""
+
+    integrals: Any  # an INTEGRAL for each history
+    scores: Floats  # (histories, parameters)
+    last: Floats  # (histories, m + 1, m): mean and covariance of the last state
+    probes: Floats  # (probes, 3): the signal's mean, variance and log E exp
+    draws: Floats  # (histories, draws, m + 2): last state, true and Gaussian weights
+
+
+# A site of the history in hand.
+SITE = np.dtype(
+    [
+        ("kind", np.uint32),
+        ("step", np.uint32),  # the transition that leads to it, or 0 for none
+        ("source", np.uint32),  # its row in its section
+        ("section", np.uint32),
+        # The factor. Its parameter is a dispersion or a number of trials.
+        ("value", float),
+        ("parameter", float),
+        ("offset", float),
+        # Its pseudo-observation. Only a Gaussian factor has a noise other than 1.
+        ("center", float),
+        ("slope", float),
+        ("precision", float),
+        ("noise", float),
+        # From the filter: the signal's law before the site, then 1 / F and v / F of
+        # Durbin and Koopman, and the share of the signal's variance that is kept.
+        ("prior_mean", float),
+        ("prior_var", float),
+        ("gain", float),
+        ("pull", float),
+        ("kept", float),
+        # From the smoother: the signal's law given all sites.
+        ("mean", float),
+        ("var", float),
+        # The expected derivatives of log f, in the signal and in the dispersion.
+        ("target_slope", float),
+        ("target_precision", float),
+        ("by_dispersion", float),
+        # The direction of the pseudo-observation's last update.
+        ("slope_step", float),
+        ("precision_step", float),
+    ]
+)
+
+
+class Work(NamedTuple):
+    """Scratch space for filtering and smoothing one history."""
+
+    sites: Any
+    approximated: Integers  # the positions of the non-Gaussian factors
+    loadings: Floats  # (sites, m)
+    means: Floats  # (sites + 1, m): the start, then the state after each site
+    covs: Floats  # (sites + 1, m, m)
+    cross: Floats  # (sites, m): covariance of the state and the signal, before it
+    moves: Floats  # (steps + 1, 2, m, m): transition and noise; step 0 is no move
+
+
+class Ledger(NamedTuple):
+    """Scratch space for going between the table and one history, in both directions."""
+
+    times: Floats  # (sites,), in order
+    serials: Integers  # (sites,): each site's number, counting section by section
+    positions: Integers  # (sites,): the inverse of `serials`
+    forms: Floats  # (steps + 1, 2, forms): functions of the gap, and by log rate
+    shifts: Floats  # (predictors,)
+    by_offset: Floats  # (sites,): the derivatives of the log integral
+    by_scale: Floats  # (sites,)
+    by_loading: Floats  # (sites, m)
+
+
+class Draws(NamedTuple):
+    """Scratch space for importance sampling.
+
+    A *lane* is one antithetic pair of a batch, and its two draws are its *sides*.
+    """
+
+    roots: Floats  # (steps + 1, m, m): square roots of the start and of the noise
+    precisions: (
+        Floats  # (sites,): the pseudo-observations' own, while others are in use
+    )
+    state: Floats  # (m, lanes)
+    spare: Floats  # (m, lanes)
+    last_state: Floats  # (m, lanes): as a deviation from its mean
+    signals: Floats  # (sites, lanes): as deviations from their means
+    statistics: Floats  # (sites, sides, 3, lanes)
+    true_weights: Floats  # (sides, lanes)
+    gaussian_weights: Floats  # (lanes,)
+    signed_roots: Floats  # (sides, lanes): of the true weights, with random signs
+    linear: Floats  # (lanes,): the two terms of the log pseudo-observations
+    square: Floats  # (lanes,)
+    sums: Floats  # (sites, laws, 4): of the statistics and the deviation
+    slope_sketch: Floats  # (sites, lanes): sums over batches, by the signed roots
+    signal_sketch: Floats  # (sites, lanes)
+    unit_sketch: Floats  # (lanes,)

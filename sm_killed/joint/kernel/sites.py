@@ -1,0 +1,195 @@
+"""Read one history from the table of sites, and pass its derivatives back."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.tables import Integers
+from .compiling import allocating, helper, inlined
+from .factors import is_approximated, prepare
+from .records import SITE, Coefficients, Ledger, SiteTable, Work
+from .transitions import FORMS, fill_forms
+
+
+@allocating
+def allocate(
+    histories: Any, start: int, stop: int, c: Coefficients
+) -> tuple[Work, Ledger]:
+    """Return scratch space for the longest of some histories."""
+    m, n = len(c.initial_mean), 1
+    for h in range(start, stop):
+        n = max(n, histories[h].sites)
+    steps = n + 1 if len(c.rates) else 2
+    work = Work(
+        np.empty(n, SITE),
+        np.empty(n, np.int64),
+        np.empty((n, m)),
+        np.empty((n + 1, m)),
+        np.empty((n + 1, m, m)),
+        np.empty((n, m)),
+        np.empty((steps, 2, m, m)),
+    )
+    ledger = Ledger(
+        np.empty(n),
+        np.empty(n, np.int64),
+        np.empty(n, np.int64),
+        np.empty((steps, 2, 1 + FORMS * len(c.rates))),
+        np.empty(len(c.scale)),
+        np.empty(n),
+        np.empty(n),
+        np.empty((n, m)),
+    )
+    return work, ledger
+
+
+@inlined
+def _start(history: Any, table: SiteTable, c: Coefficients, work: Work) -> float:
+    """Set the state's first mean and covariance; return their time."""
+    m, origin = len(c.initial_mean), history.origin
+    for i in range(m):
+        work.means[0, i] = (
+            c.initial_mean[i] if origin < 0 else table.origins[origin, 0, i]
+        )
+        for j in range(m):
+            work.covs[0, i, j] = (
+                c.initial_cov[i, j] if origin < 0 else table.origins[origin, i + 1, j]
+            )
+    return 0.0 if origin < 0 else table.origins[origin, 0, m]
+
+
+@inlined
+def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
+    """Find each site's position in order of time; return their number."""
+    times, serials, n = ledger.times, ledger.serials, 0
+    for section, sites in enumerate(table.sections):
+        first, count = (
+            stretches[section, 0],
+            stretches[section, 1] - stretches[section, 0],
+        )
+        earlier = n - 1
+        for new in range(count - 1, -1, -1):  # from the back, so that it works in place
+            time = sites.time[np.uint64(first + new)]
+            while earlier >= 0 and times[np.uint64(earlier)] > time:
+                here, there = np.uint64(earlier), np.uint64(earlier + new + 1)
+                times[there], serials[there] = times[here], serials[here]
+                earlier -= 1
+            there = np.uint64(earlier + new + 1)
+            times[there], serials[there] = time, n + new
+        n += count
+    for s in range(n):
+        ledger.positions[np.uint64(serials[s])] = s
+    return n
+
+
+@inlined
+def _fill(
+    stretches: Integers, table: SiteTable, c: Coefficients, work: Work, ledger: Ledger
+) -> None:
+    """Give each site its factor, its offset and its loading."""
+    serial = np.uint64(0)
+    for section, sites in enumerate(table.sections):
+        for row in range(
+            np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
+        ):
+            s, predictor = np.uint64(ledger.positions[serial]), sites.predictor[row]
+            serial += np.uint64(1)
+            offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
+            offset = ledger.shifts[predictor]
+            for j in range(sites.offset_design.shape[1]):
+                offset += sites.offset_design[offset_row, j] * c.offset[predictor, j]
+            for i in range(len(c.initial_mean)):
+                loading = (
+                    sites.loading_design[loading_row, 0] * c.loading[predictor, 0, i]
+                )
+                for j in range(1, sites.loading_design.shape[1]):
+                    loading += (
+                        sites.loading_design[loading_row, j]
+                        * c.loading[predictor, j, i]
+                    )
+                work.loadings[s, i] = loading
+            site = work.sites[s]
+            site.section, site.source = section, row
+            site.kind, site.value, site.offset = (
+                sites.kind[row],
+                sites.value[row],
+                offset,
+            )
+            prepare(site, sites.known[row], c.scale[predictor])
+
+
+@inlined
+def _connect(
+    n: int, now: float, forms: Integers, c: Coefficients, work: Work, ledger: Ledger
+) -> int:
+    """Find the transition that leads to each site; return how many differ.
+
+    With no rates, time runs in whole steps, and every step has a site.
+    """
+    m, steps, last_gap = len(c.initial_mean), 0, -1.0
+    for s in range(n):
+        gap, now = ledger.times[s] - now, ledger.times[s]
+        if gap > 0 and (not steps or (gap != last_gap and len(c.rates))):
+            steps, last_gap = steps + 1, gap
+            of_gap = ledger.forms[steps]
+            fill_forms(of_gap, gap, c.rates)
+            for i in range(m):
+                for j in range(m):
+                    move, noise = forms[0, i, j], forms[1, i, j]
+                    work.moves[steps, 0, i, j] = c.transition[i, j] * of_gap[0, move]
+                    work.moves[steps, 1, i, j] = c.state_cov[i, j] * of_gap[0, noise]
+        work.sites[s].step = steps if gap > 0 else 0
+    return steps
+
+
+@helper
+def lay_out(
+    h: int, history: Any, table: SiteTable, c: Coefficients, work: Work, ledger: Ledger
+) -> tuple[int, ...]:
+    """Read history `h`; count its sites, non-Gaussian factors and transitions."""
+    for predictor in range(len(c.scale)):
+        shift = 0.0
+        for j in range(c.shift.shape[1]):
+            shift += table.shared_design[history.shared_row, j] * c.shift[predictor, j]
+        ledger.shifts[predictor] = shift
+    n = _merge(table.stretches[h], table, ledger)
+    _fill(table.stretches[h], table, c, work, ledger)
+    steps = _connect(n, _start(history, table, c, work), table.forms, c, work, ledger)
+    factors = 0
+    for s in range(n):
+        work.approximated[factors] = s
+        factors += is_approximated(work.sites[s].kind)
+    return n, factors, steps
+
+
+@helper
+def pass_back(
+    h: int, history: Any, table: SiteTable, ledger: Ledger, gradient: Coefficients
+) -> None:
+    """Add the derivatives by each site's numbers to those by the coefficients."""
+    stretches, by_shift, serial = table.stretches[h], ledger.shifts, np.uint64(0)
+    for predictor in range(len(by_shift)):
+        by_shift[predictor] = 0.0
+    for section, sites in enumerate(table.sections):
+        for row in range(
+            np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
+        ):
+            s, predictor = np.uint64(ledger.positions[serial]), sites.predictor[row]
+            serial += np.uint64(1)
+            offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
+            by_offset = ledger.by_offset[s]
+            by_shift[predictor] += by_offset
+            gradient.scale[predictor] += ledger.by_scale[s]
+            for j in range(sites.offset_design.shape[1]):
+                gradient.offset[predictor, j] += (
+                    by_offset * sites.offset_design[offset_row, j]
+                )
+            for j in range(sites.loading_design.shape[1]):
+                weight = sites.loading_design[loading_row, j]
+                for i in range(len(gradient.initial_mean)):
+                    gradient.loading[predictor, j, i] += (
+                        weight * ledger.by_loading[s, i]
+                    )
+    for predictor in range(len(by_shift)):
+        for j in range(gradient.shift.shape[1]):
+            shared = table.shared_design[history.shared_row, j]
+            gradient.shift[predictor, j] += by_shift[predictor] * shared

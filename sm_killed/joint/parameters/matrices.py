@@ -1,0 +1,110 @@
+"""A structure's matrices as one vector, and that vector's derivatives."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.tables import Floats, Integers
+from ...exceptions import SizeError
+from ..kernel.records import MAX_STATES
+from .dynamics import Dynamics
+from .structure import ContinuousStructure, Structure
+
+_RELATIVE_STEP = 1e-5  # of central differences: about the cube root of rounding error
+
+
+class Matrices:
+    """The map from a structure's own parameters to the entries of its matrices.
+
+    The vector of entries starts with a zero, for any number that a structure lacks.
+
+    Attributes
+    ----------
+    states : int
+    positions : dict
+        For each field of a `ContinuousStructure`, where its entries lie in the vector.
+    """
+
+    def __init__(self, dynamics: Dynamics, markers: int, causes: int) -> None:
+        own = dynamics.parameters
+        self._structure, self._names = dynamics.structure, [p.name for p in own]
+        self._low, self._high = np.reshape([p.bounds for p in own], (-1, 2)).T
+        self._floors = np.array([p.size * (p.kind != "positive") for p in own])
+        self._each = np.eye(len(own), dtype=bool)
+        start = self._structure({p.name: float(p.start) for p in own})
+        m = self.states = len(np.atleast_2d(start.transition))
+        if m > MAX_STATES or causes > MAX_STATES:
+            raise SizeError(
+                f"The model has {m} states and {causes} causes; the limit is "
+                f"{MAX_STATES} of each. Use fewer markers, processes or causes."
+            )
+        self._zeros = np.zeros((m, m))
+        self.positions = self._lay_out(start, markers, causes, len(dynamics.links))
+
+    def at(self, values: Floats) -> Floats:
+        """Return the entries at the structure's parameters."""
+        return self._at_each(values[None])[0]
+
+    def slopes(self, values: Floats) -> Floats:
+        """Return the entries' derivatives, as (entries, parameters).
+
+        A structure's entries are simple in each parameter, so differences are exact or
+        nearly so. Complex steps would fail silently in users' own structures.
+        """
+        step = _RELATIVE_STEP * np.maximum(np.abs(values), self._floors)
+        down = np.maximum(values - step, self._low)
+        up = np.minimum(values + step, self._high)
+        above = self._at_each(np.where(self._each, up, values))
+        below = self._at_each(np.where(self._each, down, values))
+        return (above - below).T / (up - down)
+
+    def _at_each(self, batch: Floats) -> Floats:
+        parts = []
+        for values in batch.tolist():
+            structure = self._structure(dict(zip(self._names, values, strict=True)))
+            parts += [0.0, *self._parts(structure)]
+        return np.concatenate(parts, axis=None, dtype=float).reshape(len(batch), -1)
+
+    def _parts(self, s: Structure) -> list[Any]:
+        cov = self._zeros if s.initial_cov is None else s.initial_cov
+        mean = self._zeros[0] if s.initial_mean is None else s.initial_mean
+        parts = [
+            s.transition,
+            s.state_cov,
+            cov,
+            mean,
+            s.design,
+            s.association,
+            s.obs_var,
+        ]
+        if isinstance(s, ContinuousStructure):
+            parts += [s.rates, s.trend_association]
+        return parts
+
+    def _lay_out(
+        self, start: Structure, markers: int, causes: int, links: int
+    ) -> dict[str, Integers]:
+        """Check the matrices' shapes, and return the positions of their entries."""
+        m = self.states
+        shapes = {
+            **dict.fromkeys(("transition", "state_cov", "initial_cov"), (m, m)),
+            "initial_mean": (m,),
+            "design": (markers, m),
+            "association": (causes, m),
+            "obs_var": (markers,),
+        }
+        for (name, shape), part in zip(
+            shapes.items(), self._parts(start), strict=False
+        ):
+            if np.squeeze(part).shape != tuple(size for size in shape if size > 1):
+                raise ValueError(
+                    f"With {m} states and {markers} markers, the structure's {name} "
+                    f"needs the shape {shape}, not {np.shape(part)}."
+                )
+        shapes["rates"] = (len(getattr(start, "rates", ())),)
+        shapes["trend_association"] = (causes, links)
+        positions, first = {}, 1
+        for name, shape in shapes.items():
+            positions[name] = first + np.arange(np.prod(shape)).reshape(shape)
+            first += positions[name].size
+        return positions
