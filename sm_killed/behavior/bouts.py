@@ -243,9 +243,8 @@ def _last_digit(spans: Floats, lengths: Floats, rounding: float) -> float:
     typical = np.median(lengths)
     for digit in 10.0 ** -np.arange(1, 10):
         if np.abs(spans - np.round(spans / digit) * digit).max() <= rounding:
-            return (
-                digit if digit <= min(typical / DIGITS_A_BOUT, COARSEST_DIGIT) else 0.0
-            )
+            is_fine = digit <= min(typical / DIGITS_A_BOUT, COARSEST_DIGIT)
+            return digit if is_fine else 0.0
     return SINGLE_PRECISION * typical
 
 
@@ -279,9 +278,8 @@ def _check_spelling(found: pd.Index, unobserved: list[Any]) -> None:
     for label in unobserved:
         if pd.isna(label) or label in found:
             continue
-        if close := get_close_matches(
-            tables.fold(label), spelled, 1, cutoff=MISSPELLED
-        ):
+        close = get_close_matches(tables.fold(label), spelled, 1, cutoff=MISSPELLED)
+        if close:
             raise DataError(
                 f"The unobserved label {label!r} is not in the log, which has "
                 f"{spelled[close[0]]!r}. Write it as the log does or, if that is a "

@@ -85,7 +85,7 @@ class Counts:
         self, states: dict[str, Integers], columns: dict[str, np.ndarray]
     ) -> pd.DataFrame:
         """Unroll columns of shape (cells, k), whose k entries `states` label."""
-        cells, (repeats,) = self.cells, {len(codes) for codes in states.values()}
+        cells, repeats = self.cells, columns["exposure"].shape[1]
         table = {
             "subject": self.subjects.take(cells.subject.repeat(repeats)),
             "window": cells.window.repeat(repeats),

@@ -67,9 +67,8 @@ def estimate(
             robust = _robust(segments, exposure, visits, cov_type, blocks)
             # Where the blocks show no spread, only the model can tell the variance.
             for result, better in zip((logit_var, log_rate_var), robust, strict=True):
-                np.copyto(
-                    result, better, where=np.isfinite(better) & (better > NO_SPREAD)
-                )
+                has_spread = np.isfinite(better) & (better > NO_SPREAD)
+                np.copyto(result, better, where=has_spread)
     seen = exposure > 0
     logit_var[~seen | (seen.sum(axis=1, keepdims=True) == 1)] = UNSEEN_LOGIT_VAR
     log_rate_var[~seen] = np.nan
