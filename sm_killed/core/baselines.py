@@ -30,6 +30,9 @@ from .tables import Floats
 
 MAX_KNOTS = 50
 
+# Deaths at nearly one time suggest a steeper hazard than this, which is a poor start.
+_STEEPEST_START = 20
+
 
 class Sample(NamedTuple):
     """Lifetimes to fit a baseline to, for a starting value.
@@ -121,6 +124,9 @@ class Parametric(Baseline):
         Whether each shape must be above zero.
     neutral_shape : tuple of float
         The shapes that give a constant hazard.
+    is_power : bool
+        Whether H(t) is t to the power of its one shape. Rescaling time then multiplies
+        the hazard, so covariates may act on time, and the level is a scale of time.
     formula, hazard_formula : str
         H(t) and h(t), for summaries. In the second, the shapes' names go in braces.
     """
@@ -128,6 +134,7 @@ class Parametric(Baseline):
     shape_names: ClassVar[tuple[str, ...]]
     is_positive: ClassVar[tuple[bool, ...]]
     neutral_shape: ClassVar[tuple[float, ...]]
+    is_power: ClassVar[bool] = False
     formula: ClassVar[str]
     hazard_formula: ClassVar[str]
 
@@ -162,6 +169,20 @@ class Parametric(Baseline):
         From -3 to 4, they cover what lifetimes up to `longest` can show.
         """
 
+    def shape_units(self, shape: Floats, typical: float) -> Floats:
+        """Return the change in each shape that moves log hazards by about 1.
+
+        By default a positive shape may double, and any other is taken to be a rate,
+        per `typical` time.
+        """
+        return np.where(self.is_positive, shape, 1 / typical)
+
+    def shape_from_deaths(
+        self, times: Floats, weight: Floats, typical: float, longest: float
+    ) -> Floats:
+        """Return shapes from which to start a frailty model, given times of death."""
+        return np.array(self.neutral_shape)
+
     def fit_alone(self, sample: Sample) -> Floats:
         longest = sample.span[1]
 
@@ -191,6 +212,7 @@ class Weibull(Parametric):
     shape_names = ("shape",)
     is_positive = (True,)
     neutral_shape = (1.0,)
+    is_power = True
     formula = "t**shape"
     hazard_formula = "{shape} * t**({shape} - 1)"
 
@@ -229,6 +251,11 @@ class Weibull(Parametric):
 
     def shape_of_steepness(self, steepness: float, longest: float) -> Floats:
         return np.exp([steepness])
+
+    def shape_from_deaths(
+        self, times: Floats, weight: Floats, typical: float, longest: float
+    ) -> Floats:
+        return np.array([_inverse_spread(np.log(times), weight)])
 
 
 class Gompertz(Parametric):
@@ -280,6 +307,12 @@ class Gompertz(Parametric):
 
     def shape_of_steepness(self, steepness: float, longest: float) -> Floats:
         return np.sinh([steepness]) / longest
+
+    def shape_from_deaths(
+        self, times: Floats, weight: Floats, typical: float, longest: float
+    ) -> Floats:
+        rate = _inverse_spread(times / typical, weight) / typical
+        return np.array([min(rate, _STEEPEST_START / longest)])
 
 
 class GompertzMakeham(Gompertz):
@@ -389,6 +422,13 @@ def _knots_among(events: Floats, count: int) -> Floats:
     below = np.searchsorted(times, quantiles)
     below = np.unique(below[below < len(times) - 1])
     return (times[below] + times[below + 1]) / 2
+
+
+def _inverse_spread(values: Floats, weight: Floats) -> float:
+    """Return about the slope of a log hazard in values, from their spread at death."""
+    mean = np.average(values, weights=weight)
+    spread = np.average((values - mean) ** 2, weights=weight) ** 0.5
+    return float(1 / max(spread, 1 / _STEEPEST_START))
 
 
 def _log(t: ArrayLike) -> Floats:

@@ -24,11 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_NAMES = {
-    "weibull": ["weibull.shape", "weibull.scale", "frailty.variance"],
-    "gompertz": ["gompertz.rate", "gompertz.level", "frailty.variance"],
-}
-
 
 class GammaFrailtyResults(FrailtyResults):
     """A fitted `GammaFrailty`.
@@ -74,8 +69,7 @@ class GammaFrailtyResults(FrailtyResults):
 
     @property
     def _law(self) -> Gamma:
-        assert isinstance(self._estimate.law, Gamma)
-        return self._estimate.law
+        return self._estimate.gamma
 
     def _values(self, found: Estimate) -> Floats:
         return _reported(self.model._exposure, found)[0]
@@ -94,13 +88,13 @@ class GammaFrailtyResults(FrailtyResults):
         )
 
     def _frailty_formula(self) -> str:
-        is_weibull = self.model.baseline == "weibull"
-        return "frailty * scale**-shape" if is_weibull else "frailty * level"
+        is_power = self.model._exposure.family.is_power
+        return "frailty * scale**-shape" if is_power else "frailty * level"
 
     def _notes(self) -> list[str]:
         notes = ["The frailty is gamma, with mean 1 at birth."]
-        if self.model.baseline == "gompertz":
-            notes.append("The shape is gompertz.rate.")
+        if self.model._exposure.family.shape_names != ("shape",):
+            notes.append(f"The shape is {', '.join(self.model._shape_names)}.")
         if self.model.shape is not None:
             notes.append("The shape was given, not estimated.")
         if self.variance == 0:
@@ -138,29 +132,40 @@ class GammaFrailty(FrailtyModel):
     def loglike(self, params: ArrayLike) -> float:
         """Return the log-likelihood at parameters in the order of the results'."""
         *others, level, variance = np.asarray(params, dtype=float)
-        inner = np.array(others)
-        if len(inner) != len(self.exog_names) + 1 or level <= 0 or variance < 0:
+        exposure, inner = self._exposure, np.array(others)
+        if len(inner) + 2 != len(self._param_names) or level <= 0 or variance < 0:
             raise ValueError(f"Give {self._param_names}, in range.")
-        self._exposure.check(inner)
-        log_level = np.log(level) * (-inner[-1] if self.baseline == "weibull" else 1)
-        law = Gamma(log_level + self._exposure.offset(inner), variance)
-        return evaluate(self._exposure.rows(inner, from_entry=False), law).llf
+        exposure.check(inner)
+        power = -inner[exposure.shapes].item() if exposure.family.is_power else 1
+        law = Gamma(np.log(level) * power + exposure.offset(inner), variance)
+        return evaluate(exposure.rows(inner, from_entry=False), law).llf
+
+    @property
+    def _law_names(self) -> list[str]:
+        """The names of the level, or of the scale of time, and of the variance."""
+        form = self._exposure.family
+        level = "scale" if form.is_power else "level"
+        return [f"{form.prefix}.{level}", "frailty.variance"]
 
     @property
     def _param_names(self) -> list[str]:
-        return self.exog_names + _NAMES[self.baseline]
+        return self.exog_names + self._shape_names + self._law_names
+
+    @property
+    def _positive_names(self) -> list[str]:
+        return super()._positive_names + self._law_names
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _reported(exposure: Exposure, found: Estimate) -> tuple[Floats, Floats]:
     """Return the parameters in the user's units, and their Jacobian in the fit's."""
-    assert isinstance(found.law, Gamma)
-    log_value = found.law.log_level - exposure.offset(found.params)
-    slope = np.append(-exposure.offset_gradient(found.params), [1, 0])
-    if exposure.family.name == "weibull":
-        shape = found.params[-1]
+    law, size = found.gamma, len(found.params)
+    log_value = law.log_level - exposure.offset(found.params)
+    slope = np.append(-exposure.offset_gradient(found.params), 1)
+    if exposure.family.is_power:  # the level is scale**-shape
+        shape = found.params[exposure.shapes].item()
         log_value, slope = -log_value / shape, -slope / shape
-        slope[-3] -= log_value / shape
-    jacobian = np.eye(len(slope))
-    jacobian[-2, :-1] = np.exp(log_value) * slope[:-1]
-    return np.append(found.params, [np.exp(log_value), found.law.variance]), jacobian
+        slope[size - 1] -= log_value / shape
+    jacobian = np.eye(size + 2)
+    jacobian[size, : size + 1] = np.exp(log_value) * slope
+    return np.append(found.params, [np.exp(log_value), law.variance]), jacobian

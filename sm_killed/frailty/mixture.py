@@ -304,7 +304,7 @@ class FrailtyMixture(FrailtyModel):
 
     @property
     def _param_names(self) -> list[str]:
-        return self.exog_names + [self._shape_name] * (self.shape is None)
+        return self.exog_names + self._shape_names * (self.shape is None)
 
     def _check(self) -> None:
         lives = self._exposure.lifetimes

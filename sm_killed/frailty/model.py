@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from .. import storage
 from ..core import formulas, tables
-from ..core.baselines import closed_forms
+from ..core.baselines import Parametric, closed_forms
 from ..core.formulas import Design
 from ..core.inference.clusters import Leverage
 from ..core.tables import Booleans, Floats
@@ -40,7 +41,7 @@ class FrailtyModel:
         exog: ArrayLike | None = None,
         *,
         baseline: str = "weibull",
-        shape: float | EarlyHazard | None = None,
+        shape: float | Sequence[float] | EarlyHazard | None = None,
         effect: str | None = None,
         event: ArrayLike | None = None,
         entry: ArrayLike | None = None,
@@ -52,8 +53,9 @@ class FrailtyModel:
         align: str = "end",
     ) -> None:
         self.baseline = tables.choice("baseline", baseline, closed_forms())
-        self.shape = _read_shape(shape, baseline)
-        self.effect = _read_effect(effect, baseline)
+        form = closed_forms()[baseline]
+        self.shape = _read_shape(shape, form)
+        self.effect = _read_effect(effect, form)
         self.interval, self.align = interval, align
         self.formula: str | None = None
         self._design: Design | None = None
@@ -90,9 +92,7 @@ class FrailtyModel:
                 "There are no events, so there is nothing to fit. Check that event= "
                 "is 1 for a death, and that the weights are positive."
             )
-        self._exposure = Exposure.of(
-            lives, closed_forms()[baseline], self.effect == "time"
-        )
+        self._exposure = Exposure.of(lives, form, self.effect == "time")
         formulas.check_rank(lives.covariates, self.exog_names, constant=True)
         self.nobs = float(lives.weight.sum())
         self._check()
@@ -308,8 +308,18 @@ class FrailtyModel:
         ]
 
     @property
+    def _shape_names(self) -> list[str]:
+        form = self._exposure.family
+        return [f"{form.prefix}.{name}" for name in form.shape_names]
+
+    @property
+    def _positive_names(self) -> list[str]:
+        """The parameters, other than coefficients, that must be above zero."""
+        return list(compress(self._shape_names, self._exposure.family.is_positive))
+
+    @property
     def _shape_name(self) -> str:
-        return "weibull.shape" if self.baseline == "weibull" else "gompertz.rate"
+        return self._shape_names[0]
 
     def _coefficient(self, name: str) -> int:
         if name not in self.exog_names:
@@ -321,18 +331,20 @@ class FrailtyModel:
     def _start(
         self, start_params: Any, fixed: Mapping[str, float] | None
     ) -> tuple[Floats, Booleans]:
-        """Return the starting coefficients and shape, and which of them are free."""
+        """Return the starting coefficients and shapes, and which of them are free."""
         count = len(self.exog_names)
         shape = first_shape(self._exposure) if self.shape is None else self.shape
         params = np.append(np.zeros(count), shape)
-        free = np.append(np.ones(count, dtype=bool), self.shape is None)
+        free = np.append(
+            np.ones(count, bool), np.full(np.size(shape), self.shape is None)
+        )
         start_params = getattr(start_params, "params", start_params)
         if isinstance(start_params, pd.Series | Mapping):
-            params[:-1] = [start_params.get(name, 0.0) for name in self.exog_names]
+            params[:count] = [start_params.get(name, 0.0) for name in self.exog_names]
         elif start_params is not None:
             if np.shape(start_params) != (count,):
                 raise ValueError(f"Give one value for each of {self.exog_names}.")
-            params[:-1] = start_params
+            params[:count] = start_params
         for name, value in (fixed or {}).items():
             position = self._coefficient(name)
             params[position], free[position] = value, False
@@ -350,29 +362,34 @@ class FrailtyModel:
         return _series(groups, "groups", time)
 
 
-def _read_shape(shape: float | EarlyHazard | None, baseline: str) -> float | None:
+def _read_shape(shape: Any, form: Parametric) -> float | tuple[float, ...] | None:
+    """Return a given shape: a number, or one for each if the baseline has several."""
     if shape is None:
         return None
-    if isinstance(shape, EarlyHazard) and shape.baseline != baseline:
+    if isinstance(shape, EarlyHazard) and shape.baseline != form.name:
         raise ValueError(
-            f"shape= is a {shape.baseline} fit, and the baseline is {baseline}."
+            f"shape= is a {shape.baseline} fit, and the baseline is {form.name}."
         )
-    value = float(shape)
-    if not np.isfinite(value) or (baseline == "weibull" and value <= 0):
-        raise ValueError(f"shape={value:g} must be finite, and positive for Weibull.")
-    return value
+    names = form.shape_names
+    if len(names) > 1 and np.shape(shape) != (len(names),):
+        raise ValueError(f"shape= needs a value for each of {list(names)}.")
+    values = tuple(map(float, shape if len(names) > 1 else [shape]))
+    for value, is_positive in zip(values, form.is_positive, strict=True):
+        if not np.isfinite(value) or (is_positive and value <= 0):
+            sign = f", and positive for {form.name.capitalize()}" * is_positive
+            raise ValueError(f"shape={value:g} must be finite{sign}.")
+    return values if len(values) > 1 else values[0]
 
 
-def _read_effect(effect: str | None, baseline: str) -> str:
+def _read_effect(effect: str | None, form: Parametric) -> str:
     if effect is None:
-        return "time" if baseline == "weibull" else "hazard"
-    if (tables.choice("effect", effect, ("time", "hazard")), baseline) == (
-        "time",
-        "gompertz",
-    ):
+        return "time" if form.is_power else "hazard"
+    tables.choice("effect", effect, ("time", "hazard"))
+    if effect == "time" and not form.is_power:
         raise ValueError(
-            "Gompertz covariates act on the hazard only. On the time scale they "
-            "would rescale the shape, and the fit would depend on their centering."
+            f"{form.name.capitalize()} covariates act on the hazard only. On the time "
+            "scale they would rescale the shape, and the fit would depend on their "
+            "centering."
         )
     return effect
 

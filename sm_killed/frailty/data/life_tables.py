@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from ... import storage
 from ...core import tables
-from ...core.baselines import closed_forms
 from ...core.tables import Floats
 from ...exceptions import DataError, SizeError
 from .lifetimes import CENSORED, Lifetimes, read
@@ -227,7 +226,7 @@ def early_hazard(
     data, time, event, entry, freq_weights, width
         As in `life_table`.
     """
-    tables.choice("baseline", baseline, closed_forms())
+    tables.choice("baseline", baseline, ("weibull", "gompertz"))
     table = life_table(
         data, time, event=event, entry=entry, freq_weights=freq_weights, width=width
     )

@@ -24,17 +24,14 @@ _MAX_LOG_LEVEL = 100  # with `MAX_LOG_HAZARD`, it keeps squares of exposures fin
 _CONVERGED, _EXHAUSTED = 1e-6, 1e-10
 
 
-def first_shape(exposure: Exposure) -> float:
-    """Return a rough shape, from the spread of the ages at death."""
+def first_shape(exposure: Exposure) -> Floats:
+    """Return rough shapes, from the ages at death."""
     lives = exposure.lifetimes
     dead = lives.outcome != CENSORED
     ages = (lives.stop[lives.last][dead] + lives.upper[dead]) / 2
-    is_weibull = exposure.family.name == "weibull"
-    values = np.log(ages) if is_weibull else ages / exposure.age
-    mean = np.average(values, weights=lives.weight[dead])
-    spread = np.average((values - mean) ** 2, weights=lives.weight[dead]) ** 0.5
-    shape = 1 / max(spread, 0.05)
-    return shape if is_weibull else min(shape / exposure.age, 20 / lives.upper.max())
+    return exposure.family.shape_from_deaths(
+        ages, lives.weight[dead], exposure.age, lives.upper.max()
+    )
 
 
 def estimate(

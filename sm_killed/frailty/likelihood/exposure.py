@@ -1,9 +1,8 @@
 """From lifetimes and parameters to the `rows` of a likelihood.
 
-Parameters are always the coefficients, then the shape.
+Parameters are always the coefficients, then the baseline's shapes.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,11 +12,14 @@ from ...core.baselines import Parametric
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import SizeError
-from ..data.lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
+from ..data.lifetimes import CENSORED, Lifetimes
+from .increments import over_lives, over_lives_by_shape
 from .rows import Rows, Slopes, sum_blocks
 
-MAX_LOG_HAZARD = 250.0
-_MAX_STEEPNESS = 1e4
+MAX_LOG_HAZARD = 250.0  # the square of such a hazard still has room in a double
+_MAX_STEEPNESS = 1e4  # a power of time beyond this magnifies the ages' rounding
+
+_SHAPE_STEP = 1e-6  # of a forward difference, in the shape's units
 
 # A search needs no more subjects than this, nor more deaths.
 _SAMPLE_SUBJECTS, _SAMPLE_DEATHS = 20_000, 5_000
@@ -87,17 +89,17 @@ class Exposure:
 
     def multiplier(self, params: Floats) -> float:
         """Return what turns the coefficients into log hazard ratios."""
-        return float(params[-1]) if self.on_time else 1.0
+        return params[self.shapes].item() if self.on_time else 1.0
 
     def offset(self, params: Floats) -> float:
         """Return the log cumulative hazard, in the user's units, that counts as 0."""
-        level = self.multiplier(params) * (self.center @ params[:-1])
-        return float(level + self.family.log_cumulative(self.age, params[-1]))
+        level = self.multiplier(params) * (self.center @ params[self.coefficients])
+        return float(level + self.family.log_cumulative(self.age, params[self.shapes]))
 
     def offset_gradient(self, params: Floats) -> Floats:
         """Return the derivatives of `offset`."""
-        by_shape = self.family.log_cumulative_by_shape(self.age, params[-1])[..., 0]
-        by_shape = by_shape + self.on_time * (self.center @ params[:-1])
+        by_shape = self.family.log_cumulative_by_shape(self.age, params[self.shapes])
+        by_shape = by_shape + self.on_time * (self.center @ params[self.coefficients])
         return np.append(self.multiplier(params) * self.center, by_shape)
 
     def by_subject(self, values: Floats) -> Floats:
@@ -111,28 +113,30 @@ class Exposure:
 
     def units(self, params: Floats) -> Floats:
         """Return the change in each parameter that moves log hazards by about 1."""
-        shape = params[-1] if self.family.name == "weibull" else 1 / self.age
-        return np.append(1 / (self.scale * self.multiplier(params)), shape)
+        shapes = self.family.shape_units(params[self.shapes], self.age)
+        return np.append(1 / (self.scale * self.multiplier(params)), shapes)
 
     def can_reach(self, params: Floats) -> bool:
         """Tell whether the cumulative hazards stay within floating point's range."""
-        shape = params[-1]
-        steepness = (
-            shape if self.family.name == "weibull" else abs(shape) * self.age + 1
-        )
-        if not 0 < steepness < _MAX_STEEPNESS:
+        shape = params[self.shapes]
+        # A shape of either sign counts from 1, as a power of time would.
+        with np.errstate(invalid="ignore"):
+            signed = 1 + np.abs(shape) / self.family.shape_units(shape, self.age)
+        steepness = np.where(self.family.is_positive, shape, signed)
+        if not ((steepness > 0) & (steepness < _MAX_STEEPNESS)).all():
             return False
-        spells, widths = self._baseline(params[-1])
+        spells, widths = self._at_shape(shape)
         seen = spells[np.isfinite(spells)]
-        effects = self.extent @ np.abs(params[:-1]) * self.multiplier(params)
-        baseline = max(np.abs(seen).max(initial=0), widths.max())
-        return bool(baseline + effects < MAX_LOG_HAZARD)
+        effects = self.extent @ np.abs(params[self.coefficients])
+        largest = max(np.abs(seen).max(initial=0), widths.max())
+        return bool(largest + effects * self.multiplier(params) < MAX_LOG_HAZARD)
 
     def check(self, params: Floats) -> None:
         """Refuse parameters that `can_reach` rejects."""
         if not self.can_reach(params):
+            shape = ", ".join(f"{value:g}" for value in params[self.shapes])
             raise SizeError(
-                f"At shape {params[-1]:g} and these coefficients, cumulative hazards "
+                f"At shape {shape} and these coefficients, cumulative hazards "
                 f"differ by a factor of over exp({MAX_LOG_HAZARD:g}). Check the units: "
                 "a Gompertz shape is per unit of time, and a coefficient per unit of "
                 "its covariate."
@@ -147,54 +151,75 @@ class Exposure:
         otherwise from birth.
         """
         first, last, owner = self._positions
-        spells, log_width = self._baseline(params[-1])
-        predictor = np.einsum("ij,j->i", self._covariates, params[:-1])
+        spells, log_width = self._at_shape(params[self.shapes])
+        predictor = np.einsum("ij,j->i", self._covariates, params[self.coefficients])
         effect = self.multiplier(params) * predictor
         pieces = np.exp(spells + effect)
         total = pieces if self._one_spell else np.add.reduceat(pieces, first)
-        outcome, weight = self._outcomes
-        rows = Rows(total, log_width + effect[last], outcome, weight)
-        if from_entry and len(total) > (count := len(self.lifetimes)):
-            row = count + int(total[count:].argmin())
-            same = (total <= total[row] * (1 + 1e-12)) & (outcome != EXACT)
-            above = np.where(same, 0.0, total - total[row])
-            rows = replace(rows, exposure=above, origin=total[row], origin_row=row)
+        rows = Rows(
+            total, log_width + effect[last], self._all.outcome, self._all.weight
+        )
+        if from_entry and self._delayed:
+            rows = rows.from_first_entry()
         if free is None or not free.any():
             return rows
         share = pieces / np.maximum(total, 1e-300)[owner]
-        slopes = self._slopes(params, free, predictor, share, rows)
-        return replace(rows, slopes=slopes)
+        in_logs = self._log_slopes(params, free, predictor)
+        return replace(rows, slopes=self._summed(in_logs, share, rows))
 
-    def _slopes(
-        self,
-        params: Floats,
-        free: Booleans,
-        predictor: Floats,
-        share: Floats,
-        rows: Rows,
-    ) -> Slopes:
-        first, last, owner = self._positions
-        columns = (
-            self._covariates if free[:-1].all() else self._covariates[:, free[:-1]]
-        )
-        by_spell = np.empty((len(columns), free.sum()))
-        np.multiply(
-            columns, self.multiplier(params), out=by_spell[:, : columns.shape[1]]
-        )
+    def _log_slopes(self, params: Floats, free: Booleans, predictor: Floats) -> Slopes:
+        """Return the derivatives of each spell's log exposure and each log width."""
+        last, columns = self._positions[1], self._covariates
+        if not free[self.coefficients].all():
+            columns = columns[:, free[self.coefficients]]
+        count, size = columns.shape[1], free.sum()
+        by_spell = np.empty((len(columns), size))
+        np.multiply(columns, self.multiplier(params), out=by_spell[:, :count])
         by_width = by_spell[last]
-        if free[-1]:
-            step = 1e-6 * self.units(params)[-1]
-            slope = self._by_shape(params[-1])
-            bend = self._by_shape(params[-1] + step)
-            for near, far in zip(slope, bend, strict=True):
-                far[:] = (far - near) / step
+        bends: list[list[Floats]] = []
+        if size > count:
+            (of_spells, of_widths), bends = self._by_shape(params, free[self.shapes])
             by_width = by_width.copy()
-            by_spell[:, -1] = slope[0] + self.on_time * predictor
-            by_width[:, -1] = slope[1] + self.on_time * predictor[last]
-        by_row = by_spell
+            by_spell[:, count:] = of_spells + self.on_time * predictor[:, None]
+            by_width[:, count:] = of_widths + self.on_time * predictor[last, None]
+
+        def curvature(in_spell: Floats, in_width: Floats) -> Floats:
+            result = np.zeros((size, size))
+            for row, (spells, widths) in enumerate(bends, count):
+                result[row, count:] = (in_spell @ spells + in_width @ widths) / 2
+                if self.on_time:  # the shape multiplies the coefficients
+                    result[row, :count] = in_spell @ columns + in_width @ columns[last]
+            return result + result.T
+
+        return Slopes(by_spell, by_width, curvature)
+
+    def _by_shape(
+        self, params: Floats, free: Booleans
+    ) -> tuple[list[Floats], list[list[Floats]]]:
+        """Return the derivatives of `_at_shape` in the free shapes, and theirs in each.
+
+        The second derivatives are forward differences of the first.
+        """
+        shape, chosen = params[self.shapes], slice(None) if free.all() else free
+
+        def first(shape: Floats) -> list[Floats]:
+            parts = over_lives_by_shape(self.family, shape, self._all, self.age)
+            return [part[:, chosen] for part in parts]
+
+        slopes, bends = first(shape), []
+        for step in np.diag(_SHAPE_STEP * self.units(params)[self.shapes])[free]:
+            bends.append(first(shape + step))
+            for near, far in zip(slopes, bends[-1], strict=True):
+                far[:] = (far - near) / step.sum()
+        return slopes, bends
+
+    def _summed(self, in_logs: Slopes, share: Floats, rows: Rows) -> Slopes:
+        """Return the rows' slopes, from their spells' and each spell's share."""
+        first, _, owner = self._positions
+        by_row = by_spell = in_logs.exposure
         if not self._one_spell:
             by_row = np.add.reduceat(by_spell * share[:, None], first)
-        if rows.origin:
+        if rows.origin:  # it moves too
             below = rows.origin / (rows.exposure + rows.origin)
             by_row = by_row - below[:, None] * by_row[rows.origin_row]
 
@@ -208,14 +233,9 @@ class Exposure:
                 return ((by_spell[block] * in_spell[block, None]).T @ by_spell[block],)
 
             (result,) = sum_blocks(gram, *by_spell.shape)
-            if free[-1]:
-                result[-1, -1] += in_spell @ bend[0] + in_width @ bend[1]
-                cross = self.on_time * (in_spell @ columns + in_width @ columns[last])
-                result[-1, :-1] += cross
-                result[:-1, -1] += cross
-            return result
+            return result + in_logs.curvature(in_spell, in_width)
 
-        return Slopes(by_row, by_width, curvature)
+        return Slopes(by_row, in_logs.log_width, curvature)
 
     @cached_property
     def _delayed(self) -> bool:
@@ -245,11 +265,8 @@ class Exposure:
         )
 
     @property
-    def _outcomes(self) -> tuple[Integers, Floats]:
-        return self._all.outcome, self._all.weight
-
-    @property
     def _positions(self) -> tuple[Integers, Integers | slice, Integers | slice]:
+        """Each row's first and last spells, and each spell's row."""
         if self._one_spell:  # slices spare the copies
             return self._all.first, slice(None), slice(None)
         return self._all.first, self._all.last, self._all.owner
@@ -264,67 +281,14 @@ class Exposure:
         return np.abs(self._covariates).max(axis=0)
 
     @cached_property
-    def _recent(self) -> dict[float, tuple[Floats, Floats]]:
+    def _recent(self) -> dict[bytes, tuple[Floats, Floats]]:
         return {}
 
-    def _baseline(self, shape: float) -> tuple[Floats, Floats]:
+    def _at_shape(self, shape: Floats) -> tuple[Floats, Floats]:
         """Return the log baseline exposure of each spell, and log width of each row."""
-        found = self._recent.get(shape)
+        found = self._recent.get(shape.tobytes())
         if found is None:
-            found = self._over_spells(
-                lambda start, stop: log_increment(self.family, start, stop, shape),
-                lambda age: self.family.log_hazard(age, shape),
-                float(self.family.log_cumulative(self.age, shape)),
-            )
+            found = over_lives(self.family, shape, self._all, self.age)
             self._recent.clear()
-            self._recent[shape] = found
+            self._recent[shape.tobytes()] = found
         return found
-
-    def _by_shape(self, shape: float) -> tuple[Floats, Floats]:
-        return self._over_spells(
-            lambda start, stop: _log_increment_by_shape(
-                self.family, start, stop, shape
-            ),
-            lambda age: self.family.log_hazard_by_shape(age, shape)[..., 0],
-            float(self.family.log_cumulative_by_shape(self.age, shape)[..., 0]),
-        )
-
-    def _over_spells(
-        self,
-        between: Callable[[Floats, Floats], Floats],
-        at: Callable[[Floats], Floats],
-        typical: float,
-    ) -> tuple[Floats, Floats]:
-        lives = self._all
-        widths = np.zeros(len(lives))
-        exact, interval = lives.outcome == EXACT, lives.outcome == INTERVAL
-        widths[exact] = at(lives.upper[exact]) - typical
-        lower = lives.stop[lives.last[interval]]
-        widths[interval] = between(lower, lives.upper[interval]) - typical
-        return between(lives.start, lives.stop) - typical, widths
-
-
-def log_increment(
-    family: Parametric, start: Floats, stop: Floats, shape: float
-) -> Floats:
-    """Return log(H(stop) - H(start)), which is -inf for an empty spell."""
-    result = family.log_cumulative(stop, shape)
-    late = np.flatnonzero(start)
-    before = family.log_cumulative(start[late], shape) - result[late]
-    with np.errstate(divide="ignore"):
-        result[late] += np.log(-np.expm1(np.minimum(before, 0)))
-    return result
-
-
-def _log_increment_by_shape(
-    family: Parametric, start: Floats, stop: Floats, shape: float
-) -> Floats:
-    result = np.where(
-        stop > start, family.log_cumulative_by_shape(stop, shape)[..., 0], 0.0
-    )
-    late = np.flatnonzero((start > 0) & (stop > start))
-    start, stop = start[late], stop[late]
-    rise = family.log_cumulative(stop, shape) - family.log_cumulative(start, shape)
-    change = result[late] - family.log_cumulative_by_shape(start, shape)[..., 0]
-    result[late] += change / np.expm1(np.clip(rise, 1e-300, 700))
-    return result

@@ -21,9 +21,11 @@ import numpy as np
 
 from ...core.parallel import run_threads
 from ...core.tables import Booleans, Floats, Integers
-from ..data.lifetimes import INTERVAL
+from ..data.lifetimes import EXACT, INTERVAL
 
 _CELLS_PER_BLOCK = 250_000
+
+_SAME = 1e-12  # exposures this close, relatively, differ by rounding alone
 
 
 def sum_blocks(
@@ -103,6 +105,18 @@ class Rows:
         if self.slopes is None:
             return np.empty((len(self), 0)), np.empty((len(self), 0))
         return self.slopes.exposure, self.slopes.log_width
+
+    def from_first_entry(self) -> "Rows":
+        """Return the rows with the least exposure at entry as their origin.
+
+        The second half of the rows are the entries.
+        """
+        count = len(self) // 2
+        row = count + int(self.exposure[count:].argmin())
+        origin = self.exposure[row]
+        is_same = (self.exposure <= origin * (1 + _SAME)) & (self.outcome != EXACT)
+        above = np.where(is_same, 0.0, self.exposure - origin)
+        return replace(self, exposure=above, origin=origin, origin_row=row)
 
     def take(self, chosen: Booleans | slice) -> "Rows":
         """Return some of the rows, without their slopes."""

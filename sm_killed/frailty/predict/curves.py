@@ -10,10 +10,22 @@ from ...core.baselines import Parametric
 from ...core.parallel import run_threads
 from ...core.tables import Floats
 from ..likelihood.distributions import Discrete, Gamma
-from ..likelihood.exposure import log_increment
+from ..likelihood.increments import log_increment
 
 _CELLS_PER_BLOCK = 30_000
+MAX_LOG_SPENT = 300  # a larger exposure is cut to this, so that products stay finite
+
+# The mean life is integrated over panels in the log cumulative hazard. Before the end
+# of the first, survival is all but 1.
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
+_FIRST_PANEL = -9
+
+# A quantile is sought between these log exposures, which count as none and as endless.
+_NO_EXPOSURE, _ENDLESS_EXPOSURE = -600, 400
+_MAX_QUANTILE_STEPS = 500
+
+# A sample's effects are pooled in bins of this width, within these numbers of bins.
+_BIN, _FEWEST_BINS, _MOST_BINS = 0.05, 100, 1000
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Cohorts:
     """
 
     family: Parametric
-    shape: float
+    shape: Floats
     law: Discrete | Gamma
     age: Floats
     effect: Floats
@@ -48,7 +60,7 @@ class Cohorts:
         before = np.broadcast_to(self.spent, further.shape)
         log_share = self.log_share + self.law.survive(before, further)[0]
         log_share -= logsumexp(log_share, axis=1, keepdims=True)
-        spent = before + np.exp(np.minimum(further, 300))
+        spent = before + np.exp(np.minimum(further, MAX_LOG_SPENT))
         effect = np.broadcast_to(self.effect, further.shape)
         return replace(self, age=age, effect=effect, log_share=log_share, spent=spent)
 
@@ -77,7 +89,7 @@ class Cohorts:
             log_share=np.zeros((self.effect.size, 1)),
             spent=self.spent.reshape(-1, 1),
         )
-        steps = np.arange(-9, self.law.reach() + 1)[None]
+        steps = np.arange(_FIRST_PANEL, self.law.reach() + 1)[None]
         means = each._in_blocks(
             lambda part, within: part._mean(steps, within),
             horizon.repeat(members, axis=0),
@@ -110,7 +122,7 @@ class Cohorts:
 
     def _log_increment(self, ages: Floats) -> Floats:
         start, stop = np.broadcast_arrays(self.age, ages)
-        flat = log_increment(self.family, start.ravel(), stop.ravel(), self.shape)
+        flat = log_increment(self.family, self.shape, start.ravel(), stop.ravel())
         return flat.reshape(stop.shape)
 
     def _age_after(self, log_increment: Floats) -> Floats:
@@ -138,21 +150,20 @@ class Cohorts:
         # Log survival is convex in the baseline's cumulative hazard, so Newton steps
         # from the left never overshoot. They run off to infinity if there is no root.
         target = np.log1p(-probabilities)
-        place = np.where(
-            probabilities < 1, -self.effect.max(axis=1)[:, None] - 600, np.inf
-        )
-        for _ in range(500):
-            log_survival, log_rate = self._survive(place)
+        least, most = self.effect.min(axis=1)[:, None], self.effect.max(axis=1)[:, None]
+        rise = np.where(probabilities < 1, _NO_EXPOSURE - most, np.inf)
+        for _ in range(_MAX_QUANTILE_STEPS):
+            log_survival, log_rate = self._survive(rise)
             excess = log_survival - target
-            is_short = (excess > -1e-13 * target + 1e-15) & (place < np.inf)
+            is_short = (excess > -1e-13 * target + 1e-15) & (rise < np.inf)
             if not is_short.any():
                 break
-            place = np.where(
-                is_short, np.logaddexp(place, np.log(excess) - log_rate), place
+            rise = np.where(
+                is_short, np.logaddexp(rise, np.log(excess) - log_rate), rise
             )
-            place[place + self.effect.min(axis=1)[:, None] > 400] = np.inf
-        is_instant = place + self.effect.max(axis=1)[:, None] < -599
-        return self._age_after(np.where(is_instant, -np.inf, place))
+            rise[rise + least > _ENDLESS_EXPOSURE] = np.inf
+        is_instant = rise + most < _NO_EXPOSURE + 1
+        return self._age_after(np.where(is_instant, -np.inf, rise))
 
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
     def _mean(self, steps: Floats, horizon: Floats) -> Floats:
@@ -171,13 +182,15 @@ class Cohorts:
         total = (survival * weights).sum(axis=1, keepdims=True)
         if is_restricted:
             return total
-        # Beyond the last panel, survival falls as a power of age, or not at all.
-        last = ends[:, -1:]
+        return np.where(is_endless, np.inf, total + self._tail(ends[:, -1:]))
+
+    def _tail(self, last: Floats) -> Floats:
+        """Return the mean time lived past an age, if survival goes on as a power."""
+        if np.isfinite(self.family.log_cumulative(np.inf, self.shape)):
+            return np.full(last.shape, np.inf)  # under a bounded H, some never die
         log_survival, log_rate = self._survive(self._log_increment(last))
         power = last * np.exp(log_rate + self.family.log_hazard(last, self.shape))
-        tail = np.where(power > 1, np.exp(log_survival) * last / (power - 1), np.inf)
-        never_ends = self.family.name == "gompertz" and self.shape < 0
-        return np.where(is_endless | never_ends, np.inf, total + tail)
+        return np.where(power > 1, np.exp(log_survival) * last / (power - 1), np.inf)
 
 
 def blend(effects: Floats, weight: Floats) -> tuple[Floats, Floats]:
@@ -186,7 +199,7 @@ def blend(effects: Floats, weight: Floats) -> tuple[Floats, Floats]:
     Each narrow bin becomes two members that keep its mean and variance.
     """
     low, extent = effects.min(), np.ptp(effects)
-    step = max(min(extent / 100, 0.05), extent / 1000, 1e-12)
+    step = max(min(extent / _FEWEST_BINS, _BIN), extent / _MOST_BINS, 1e-12)
     key = ((effects - low) / step).astype(np.int64)
     total = np.bincount(key, weight)
     used = total > 0

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.tables import Floats
 from ...exceptions import DataError
 from ..likelihood.distributions import Discrete, Gamma
-from ..likelihood.exposure import log_increment
+from ..likelihood.increments import log_increment
 from .curves import Cohorts
 
 # A risk set is summarized by this many bins of effects, each cut by exposure so far.
@@ -75,7 +75,7 @@ class Paths:
         if len(self.steps) == 1:
             return self.steps[0].log_curves(ages)
         result = np.empty((2, len(self), ages.shape[1]))
-        for step, end, log_reach in zip(self.steps, self._ends, self._log_reach):  # noqa: B905
+        for step, end, log_reach in self._stages:
             holds = ((ages > step.age) | (step.age == self.age)) & (ages <= end)
             used = holds.any(axis=0)
             curves = step.log_curves(np.maximum(ages[:, used], step.age))
@@ -103,7 +103,7 @@ class Paths:
         """Return the mean time lived within the next `horizon`."""
         limit, total = self.age + horizon, np.zeros(len(self))
         self._check_known(limit)
-        for step, end, log_reach in zip(self.steps, self._ends, self._log_reach):  # noqa: B905
+        for step, end, log_reach in self._stages:
             length = np.maximum(np.minimum(end, limit) - step.age, 0)
             if length.any():
                 reach = np.exp(log_reach[:, 0])
@@ -116,13 +116,17 @@ class Paths:
         total = np.full(self.steps[0].effect.shape, -np.inf)
         for step, end in zip(self.steps, self._ends, strict=True):
             stop = np.clip(age, step.age, end)[:, 0]
-            rise = log_increment(step.family, step.age[:, 0], stop, step.shape)
+            rise = log_increment(step.family, step.shape, step.age[:, 0], stop)
             total = np.logaddexp(total, rise[:, None] + step.effect)
         return total
 
     @property
     def _ends(self) -> list[Floats]:
         return [step.age for step in self.steps[1:]] + [np.full_like(self.age, np.inf)]
+
+    @property
+    def _stages(self) -> list[tuple[Cohorts, Floats, Floats]]:
+        return list(zip(self.steps, self._ends, self._log_reach, strict=True))
 
     @cached_property
     def _log_reach(self) -> list[Floats]:

@@ -1,7 +1,8 @@
 """What a fit says about lifetimes, as pandas objects."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,25 @@ from scipy.optimize import brentq
 
 from ...core import tables
 from ...core.inference.covariance import check_alpha
-from ...core.tables import Floats
+from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
 from ..data import risk_sets
 from ..data.lifetimes import CENSORED
 from ..likelihood.distributions import Discrete, Estimate, Gamma
-from ..likelihood.exposure import log_increment
+from ..likelihood.increments import log_increment
 from ..model import FrailtyModel
 from . import extremes
-from .curves import Cohorts, blend
+from .curves import MAX_LOG_SPENT, Cohorts, blend
 from .new_data import Spells, read_spells
 from .paths import Paths, members
 
 MAX_CELLS = 100_000_000
 MAX_STEPS = 50_000_000  # each subject takes as many steps as the longest path has
+
+# Crossings are sought among ages that are evenly spaced, and others that crowd the
+# start. Log curves within rounding of each other do not cross.
+_EVEN_AGES, _EARLY_AGES = 1000, 500
+_SAME_LOG = 1e-10
 
 
 class Predictions:
@@ -42,9 +48,10 @@ class Predictions:
         self._estimate = estimate
 
     @property
-    def shape(self) -> float:
-        """The baseline's shape."""
-        return float(self._estimate.params[-1])
+    def shape(self) -> Any:
+        """The baseline's shape: a number, or a tuple if it has several."""
+        values = self._shape.tolist()
+        return tuple(values) if len(values) > 1 else values[0]
 
     def survival(self, t: ArrayLike, data: Any = None) -> Any:
         """Return the chance to survive past some ages.
@@ -165,13 +172,20 @@ class Predictions:
 
         lows, highs = zip(*(fit._death_range for fit in fits), strict=True)
         low, high = max(lows), max(min(highs), max(lows))
-        ages = np.union1d(np.linspace(low, high, 1000), np.geomspace(low, high, 500))
+        ages = np.union1d(
+            np.linspace(low, high, _EVEN_AGES), np.geomspace(low, high, _EARLY_AGES)
+        )
         gaps = difference(ages)
-        ages, gaps = ages[np.abs(gaps) > 1e-10], gaps[np.abs(gaps) > 1e-10]
+        differ = np.abs(gaps) > _SAME_LOG
+        ages, gaps = ages[differ], gaps[differ]
         found = np.flatnonzero(np.diff(gaps > 0))
         roots = [brentq(lambda t: difference(t)[0], *ages[i : i + 2]) for i in found]
         higher = np.where(gaps[found + 1] > 0, "first", "second")
         return pd.DataFrame({"age": np.array(roots, float), "higher_after": higher})
+
+    @property
+    def _shape(self) -> Floats:
+        return self._estimate.params[self.model._exposure.shapes]
 
     @cached_property
     def _offset(self) -> float:
@@ -203,38 +217,36 @@ class Predictions:
 
     def _by_risk_set(self, effects: Floats) -> Paths:
         """Follow the sample by those who are at risk, each with its own past."""
-        lives, found = self.model._exposure.lifetimes, self._estimate
-        family, weight = self.model._exposure.family, lives.weight[lives.owner]
+        lives, earliest = self.model._exposure.lifetimes, self.model._earliest
+        weight, changed = lives.weight[lives.owner], lives.changes.any(axis=1)
+        changes = risk_sets.spread_over(lives.start[changed], weight[changed])
+        spent_by = self._exposure_so_far(effects)
+        steps: list[Cohorts] = []
+        for age in np.unique([earliest, *risk_sets.death_ages(lives), *changes]):
+            if len(spells := risk_sets.at_risk(lives, age)):
+                own = members(effects[spells], spent_by(spells, age), weight[spells])
+                start = np.array([[age if steps else earliest]])
+                steps.append(self._cohorts_of(start, *own[:, None]))
+        return Paths(steps)
+
+    def _exposure_so_far(self, effects: Floats) -> Callable[[Integers, float], Floats]:
+        """Return the exposure since the origin, by the sample's spells and an age."""
+        exposure = self.model._exposure
+        lives, rise = (
+            exposure.lifetimes,
+            partial(log_increment, exposure.family, self._shape),
+        )
         start = lives.start.copy()
         start[lives.first] = 0
-        pieces = np.exp(log_increment(family, start, lives.stop, self.shape) + effects)
-        before = (
-            pd.Series(np.roll(pieces, 1) * (start > 0)).groupby(lives.owner).cumsum()
-        )
-        changed = lives.changes.any(axis=1)
-        changes = risk_sets.spread_over(lives.start[changed], weight[changed])
-        steps: list[Cohorts] = []
-        for age in np.unique(
-            [self.model._earliest, *risk_sets.death_ages(lives), *changes]
-        ):
-            if not len(spells := risk_sets.at_risk(lives, age)):
-                continue
-            so_far = log_increment(
-                family, start[spells], np.full(len(spells), age), self.shape
-            )
-            spent = before.to_numpy()[spells] + np.exp(so_far + effects[spells])
-            own = members(effects[spells], found.since_origin(spent), weight[spells])
-            age = age if steps else self.model._earliest
-            steps.append(
-                Cohorts(
-                    family,
-                    self.shape,
-                    self._curve_law,
-                    np.array([[age]]),
-                    *own[:, None],
-                )
-            )
-        return Paths(steps)
+        pieces = np.exp(rise(start, lives.stop) + effects)
+        previous = pd.Series(np.roll(pieces, 1) * (start > 0))
+        before = previous.groupby(lives.owner).cumsum().to_numpy()
+
+        def at(spells: Integers, age: float) -> Floats:
+            within = rise(start[spells], np.full(len(spells), age)) + effects[spells]
+            return self._estimate.since_origin(before[spells] + np.exp(within))
+
+        return at
 
     def _along(self, spells: Spells) -> Paths:
         """Follow subjects through their spells. The first one holds from birth."""
@@ -257,20 +269,21 @@ class Predictions:
 
     def _effects(self, covariates: Floats) -> Floats:
         exposure, params = self.model._exposure, self._estimate.params
-        typical = exposure.family.log_cumulative(exposure.age, self.shape)
-        predictor = (covariates - exposure.center) @ params[:-1]
+        typical = exposure.family.log_cumulative(exposure.age, self._shape)
+        predictor = (covariates - exposure.center) @ params[exposure.coefficients]
         return exposure.multiplier(params) * predictor - typical
 
     def _at_entry(self, effect: Floats, log_share: Floats) -> Cohorts:
-        family, found = self.model._exposure.family, self._estimate
         age = np.full((len(effect), 1), self.model._earliest)
-        exposure = np.exp(
-            np.minimum(family.log_cumulative(age, self.shape) + effect, 300)
-        )
-        spent = found.since_origin(exposure)
-        return Cohorts(
-            family, self.shape, self._curve_law, age, effect, log_share, spent
-        )
+        at_entry = self.model._exposure.family.log_cumulative(age, self._shape) + effect
+        spent = self._estimate.since_origin(np.exp(np.minimum(at_entry, MAX_LOG_SPENT)))
+        return self._cohorts_of(age, effect, log_share, spent)
+
+    def _cohorts_of(
+        self, age: Floats, effect: Floats, log_share: Floats, spent: Floats
+    ) -> Cohorts:
+        family, law = self.model._exposure.family, self._curve_law
+        return Cohorts(family, self._shape, law, age, effect, log_share, spent)
 
     def _cohorts(self, data: Any, cells: int = 1) -> tuple[Paths, pd.Index | None]:
         spells = None if data is None else read_spells(self.model, data)

@@ -224,7 +224,8 @@ class FrailtyResults(Estimates):
             )
         if clustered._clusters is None:
             spacings.whole_counts(model._exposure.lifetimes.weight)
-        tested = free[:-1] & ~np.isin(model.exog_names, clustered._inference.alone)
+        is_alone = np.isin(model.exog_names, clustered._inference.alone)
+        tested = free[model._exposure.coefficients] & ~is_alone
         draws = run_tasks(
             Resampler(
                 estimator,
@@ -310,7 +311,7 @@ class FrailtyResults(Estimates):
         left = [
             ("Dep. Variable", model._columns["time"].name),
             ("Baseline", model.baseline.capitalize()),
-            ("Shape", number(self.shape)),
+            ("Shape", ", ".join(map(number, self._shape))),
             ("Subjects", f"{self.nobs:,.10g}"),
             ("Events", f"{lives.events:,.10g}"),
             *[("Covariance Type", self.cov_type)] * bool(len(self.params)),
@@ -349,8 +350,8 @@ class FrailtyResults(Estimates):
 
     @property
     def _fixed(self) -> dict[str, float]:
-        coefficients = self.params.iloc[: len(self.model.exog_names)]
-        return coefficients[~self._inference.free[:-1]].to_dict()
+        positions = self.model._exposure.coefficients
+        return self.params.iloc[positions][~self._inference.free[positions]].to_dict()
 
     def _design_effect(self, positions: list[int]) -> float:
         """Return the mean ratio of some parameters' covariance to the profile's."""
@@ -358,10 +359,12 @@ class FrailtyResults(Estimates):
         if np.isnan(inference.cov[block]).any():
             raise ValueError("A parameter that has no standard error cannot be tested.")
         curvature = inference.curvature[block]
-        if inference.free[-1] and not self._shape_has_maximum:  # a profile holds it
-            with_shape = inference.curvature[positions, -1]
-            moved = np.outer(with_shape, with_shape) / inference.curvature[-1, -1]
-            curvature = curvature - np.nan_to_num(moved)
+        if self.model.shape is None and not self._shape_has_maximum:
+            # A profile holds the shapes, so what they carry with them is taken out.
+            whole, shapes = inference.curvature, self.model._exposure.shapes
+            if np.isfinite(own := whole[shapes, shapes]).all():
+                cross = whole[positions, shapes]
+                curvature = curvature - cross @ np.linalg.lstsq(own, cross.T, None)[0]
         scale = np.outer(*[curvature.diagonal() ** 0.5] * 2)
         ratios = np.linalg.solve(curvature / scale, inference.cov[block] / scale)
         return float(ratios.diagonal().mean())
@@ -370,7 +373,9 @@ class FrailtyResults(Estimates):
     def _profiled(self) -> Booleans:
         """The parameters over which a profile maximizes."""
         free = self._inference.free
-        return np.append(free[:-1], free[-1] and self._shape_has_maximum)
+        if self._shape_has_maximum:
+            return free
+        return self.model._exposure.without_shapes(free)
 
     @cached_property
     def _maximum(self) -> Estimate:

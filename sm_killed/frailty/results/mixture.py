@@ -235,7 +235,7 @@ class FrailtyMixtureResults(FrailtyResults):
         is_free = not self._options.get("max_atoms") and self.cov_type != "nonrobust"
         is_small = self.model._exposure.lifetimes.events < _FEW_DEATHS
         # With delayed entry, the coefficients move with the shape that a refit holds.
-        moves = bool(self._inference.free[-1] and self._estimate.origin)
+        moves = bool(self.model.shape is None and self._estimate.origin)
         return super()._scales_ratios or (is_free and (is_small or moves))
 
     @property
@@ -243,7 +243,7 @@ class FrailtyMixtureResults(FrailtyResults):
         return {"max_atoms": self._options["max_atoms"]}
 
     def _values(self, found: Estimate) -> Floats:
-        return found.params[: None if self.model.shape is None else -1]
+        return found.params[: len(self.model._param_names)]
 
     def _estimator(self, objective: str, search: bool = True) -> Estimator:
         if "solver" in self._options:
@@ -296,7 +296,8 @@ class FrailtyMixtureResults(FrailtyResults):
         report.add_frame(atoms, title)
         if (path := self.atom_path) is not None:
             # Terms of the baseline are many, and are not what the reader compares.
-            shown = np.append(~self.model._is_age_term, True)[: len(self.params)]
+            shown = np.ones(len(self.params), dtype=bool)
+            shown[self.model._exposure.coefficients] = ~self.model._is_age_term
             rows = [*np.flatnonzero(shown)[:_COEFFICIENTS_SHOWN], -2, -1]
             table = path.T.iloc[rows].rename_axis("atoms")
             report.add_frame(table, "Estimates by number of atoms")
