@@ -29,8 +29,8 @@ from ..core.tables import Floats
 from ..exceptions import ApproximationWarning, IdentificationWarning
 from .data.families import Count
 from .data.panel import Panel
-from .fit.fitting import Fit
-from .parameters.chart import Chart
+from .fit.record import Fit
+from .parameters.reparameterization import Reparameterization
 from .predict.posterior import Posterior
 from .profile import profile_interval
 
@@ -389,9 +389,9 @@ class Estimates(MLEResults):
         if not 2 <= count <= 100_000:
             raise ValueError("draws= must be from 2 to 100,000.")
         fit = self._fit
-        chart = Chart(self._spec, fit.params, fit.free)
-        x = chart.coordinates(fit.params)
-        jacobian = chart.params(x)[1][fit.free]
+        transform = Reparameterization(self._spec, fit.params, fit.free)
+        x = transform.unconstrain(fit.params)
+        jacobian = transform.constrain(x)[1][fit.free]
         scale = np.maximum(np.abs(jacobian).max(axis=1, initial=0), 1e-300)[:, None]
         axes = np.linalg.lstsq(jacobian / scale, fit.basis[fit.free] / scale)[0]
         values, vectors = np.linalg.eigh(fit.covariances[self.cov_type])
@@ -403,7 +403,7 @@ class Estimates(MLEResults):
             np.vstack([half, -half])[:count]
             @ (axes @ vectors * np.sqrt(values.clip(0))).T
         )
-        drawn = [chart.params(x + step)[0] for step in steps]
+        drawn = [transform.constrain(x + step)[0] for step in steps]
         return np.array([params for params in drawn if self._spec.is_valid(params)])
 
 

@@ -9,10 +9,11 @@ import pandas as pd
 from ..core.inference.covariance import check_alpha, critical_value, find_edge
 from ..core.parallel import run_tasks
 from ..core.tables import Floats
-from .fit.climbing import refine
+from .fit.estimation import MAX_OPTIMIZER_PAIRS
+from .fit.optimizer import maximize_from
 from .likelihood.marginal import Plan
-from .parameters.chart import Chart
 from .parameters.cholesky import pin_covariances
+from .parameters.reparameterization import Reparameterization
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -131,7 +132,7 @@ class Profile:
         """Return the fit's own plan, and the maximum under it."""
         fit, likelihood = self._results._fit, self._results.model._live
         rule = likelihood.spec.first_rule(fit.params)._replace(nodes=fit.nodes)
-        plan = Plan(rule, min(fit.draws // 2, 256) * fit.corrected)
+        plan = Plan(rule, min(fit.draws // 2, MAX_OPTIMIZER_PAIRS) * fit.corrected)
         return plan, likelihood.evaluate(fit.params, plan).total
 
     def _drop(self, value: float) -> float:
@@ -145,10 +146,10 @@ class Profile:
         if not low <= value <= high:
             return np.inf
         start, free = pin_covariances(spec.blocks, start, free)
-        inside = Chart(spec, start, free).off_boundary(start)
+        inside = Reparameterization(spec, start, free).off_boundary(start)
         starts = [start] if np.allclose(inside, start, 1e-6, 0) else [start, inside]
         return top - max(
-            refine(likelihood, plan, s, free, 200)[0].value for s in starts
+            maximize_from(likelihood, plan, s, free, 200)[0].value for s in starts
         )
 
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from statsmodels.tools.numdiff import approx_fprime
 
 import sm_killed as sk
-from sm_killed.joint.parameters.chart import Chart
+from sm_killed.joint.parameters.reparameterization import Reparameterization
 
 HAZARD = ["hazard.x", "hazard.arm[T.treated]"]
 
@@ -166,11 +166,11 @@ def test_coordinates_keep_fixed_entries_and_a_valid_matrix(seed):
     params[block] = root @ root.T
     free = np.ones(len(params), dtype=bool)
     free[rng.choice(np.unique(block), 1 + seed % 3, replace=False)] = False
-    chart = Chart(spec, params, free)
-    x = chart.coordinates(params)
-    assert_allclose(chart.params(x)[0], params, rtol=1e-6)
+    transform = Reparameterization(spec, params, free)
+    x = transform.unconstrain(params)
+    assert_allclose(transform.constrain(x)[0], params, rtol=1e-6)
     x += 0.1 * rng.normal(size=len(x))
-    moved, jacobian = chart.params(x)
+    moved, jacobian = transform.constrain(x)
     assert spec.is_valid(moved)
-    slopes = approx_fprime(x, lambda x: chart.params(x)[0], centered=True)
+    slopes = approx_fprime(x, lambda x: transform.constrain(x)[0], centered=True)
     assert_allclose(jacobian, slopes, atol=1e-6)

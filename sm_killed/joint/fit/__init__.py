@@ -1,1 +1,5 @@
-"""Starting values, the search for the maximum, and the curvature there."""
+"""Maximum likelihood.
+
+`estimation` runs a fit: `search` picks the best of several `starts`, `optimizer`
+maximizes from there, `curvature` confirms the maximum, and `record` keeps the outcome.
+"""

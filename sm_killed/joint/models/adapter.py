@@ -15,11 +15,11 @@ from statsmodels.tsa.statespace.mlemodel import MLEModel
 
 from ...core.tables import Booleans, Floats
 from ..data.trends import trend_at
-from ..fit.climbing import objective
-from ..fit.optimize import Point, curvature
-from ..fit.search import starting_values
+from ..fit.curvature import Curvature
+from ..fit.optimizer import Point, objective
+from ..fit.starts import starting_values
 from ..likelihood.marginal import Evaluation, Likelihood
-from ..parameters.chart import Chart
+from ..parameters.reparameterization import Reparameterization
 
 
 def refused(name: str, alternative: str) -> Any:
@@ -35,6 +35,7 @@ def refused(name: str, alternative: str) -> Any:
     return method
 
 
+_HESSIAN_BOUND = 1e-8  # differences magnify the error of fitting the bound
 _START = "Give initial_mean and initial_cov in the structure."
 
 
@@ -72,7 +73,8 @@ class PanelModel(MLEModel):
     @property
     def start_params(self) -> pd.Series:
         """Values from the data, where the search begins."""
-        return pd.Series(starting_values(self._live), self._spec.names)
+        values = starting_values(self._spec, self._live.panel)
+        return pd.Series(values, self._spec.names)
 
     @contextmanager
     def fix_params(self, params: Mapping[str, float]) -> Iterator[None]:
@@ -88,17 +90,18 @@ class PanelModel(MLEModel):
 
     def transform_params(self, unconstrained: Any) -> Floats:
         """Map unconstrained numbers to parameters, one by one."""
-        return self._chart().params(np.asarray(unconstrained, dtype=float))[0]
+        return self._transform.constrain(np.asarray(unconstrained, dtype=float))[0]
 
     def untransform_params(self, constrained: Any) -> Floats:
         """Invert `transform_params`."""
-        return self._chart().coordinates(self._vector(constrained, includes_fixed=True))
+        values = self._vector(constrained, includes_fixed=True)
+        return self._transform.unconstrain(values)
 
     def transform_jacobian(
         self, unconstrained: Any, approx_centered: Any = None
     ) -> Floats:
         """Return the exact Jacobian of `transform_params`."""
-        return self._chart().params(np.asarray(unconstrained, dtype=float))[1]
+        return self._transform.constrain(np.asarray(unconstrained, dtype=float))[1]
 
     def loglike(
         self, params: Any, transformed: bool = True, includes_fixed: bool = False
@@ -138,11 +141,13 @@ class PanelModel(MLEModel):
         """Return the Hessian, divided by the number of rows as in statsmodels."""
         values = self._vector(params, transformed, includes_fixed)
         free = self._free | includes_fixed
-        chart = Chart(self._spec, values, free, "each" if not transformed else "none")
-        function = objective(self._live, self._live.check(values).plan, 1e-8)
-        point = Point.at(function, chart, chart.coordinates(values))
-        inverse = np.linalg.inv(point.axes)
-        return -inverse.T @ curvature(function, point, point.axes) @ inverse / self.nobs
+        transform = Reparameterization(
+            self._spec, values, free, "none" if transformed else "each"
+        )
+        function = objective(self._live, self._live.check(values).plan, _HESSIAN_BOUND)
+        curvature = Curvature.at(function, Point.at(function, transform, values))
+        inverse = np.linalg.inv(curvature.axes)
+        return -inverse.T @ curvature.information @ inverse / self.nobs
 
     def observed_information_matrix(
         self, params: Any, transformed: bool = True, includes_fixed: bool = False
@@ -214,9 +219,11 @@ class PanelModel(MLEModel):
     def _free(self) -> Booleans:
         return np.array([name not in self._fixed for name in self._spec.names])
 
-    def _chart(self) -> Chart:
+    @property
+    def _transform(self) -> Reparameterization:
         start = self._spec.start
-        return Chart(self._spec, start, np.ones(len(start), dtype=bool), "each")
+        free = np.ones(len(start), dtype=bool)
+        return Reparameterization(self._spec, start, free, "each")
 
     def _evaluate(
         self, params: Any, transformed: bool, includes_fixed: bool, gradient: bool

@@ -22,7 +22,8 @@ from ..data.learning import check_estimable, learn_panel
 from ..data.panel import Panel
 from ..data.reading import join_tables, read_panel
 from ..data.time_axis import STEPS, TimeAxis
-from ..fit import fitting
+from ..fit import estimation
+from ..fit.record import Fit
 from ..likelihood.marginal import MAX_PAIRS, METHODS, Likelihood
 from ..parameters.dynamics import ASSOCIATION, Dynamics
 from ..parameters.specification import Specification
@@ -217,7 +218,7 @@ class KilledStateSpace(PanelModel):
         Parameters
         ----------
         start_params : results, Series, dict or array, optional
-            Climb from here, in place of a search from several starts. Values by name
+            Start from here, in place of a search from several starts. Values by name
             may be incomplete, and an earlier fit may be of another model.
         cov_type : {"oim", "opg", "robust", "cluster"}
             Observed information (the default), outer product of scores, or their
@@ -227,7 +228,7 @@ class KilledStateSpace(PanelModel):
             A column of the data, or a Series by subject. ``cov_kwds={"groups": ...}``
             does the same, as elsewhere in statsmodels.
         maxiter : int
-            The most steps of each climb.
+            The most steps from each start.
         disp : bool
             Print a line on convergence.
 
@@ -248,7 +249,7 @@ class KilledStateSpace(PanelModel):
                 **start_params
             }
         params = self._vector(params if start_params is None else start_params)
-        fit = fitting.maximize(
+        fit = estimation.estimate(
             self._live, params, self._free, start_params is None, maxiter, clusters
         )
         results = self._results(fit, cov_type, clusters, groups)
@@ -270,7 +271,7 @@ class KilledStateSpace(PanelModel):
         cov_type, clusters, groups = self._covariance(cov_type, groups, None)
         self._check_overrides()
         values = self._vector(params, transformed, includes_fixed)
-        fit = fitting.describe(self._live, values, self._free, clusters)
+        fit = estimation.describe(self._live, values, self._free, clusters)
         return self._results(fit, cov_type, clusters, groups)
 
     filter = smooth
@@ -305,7 +306,7 @@ class KilledStateSpace(PanelModel):
                 )
 
     def _results(
-        self, fit: fitting.Fit, cov_type: str, clusters: Any, groups: Any
+        self, fit: Fit, cov_type: str, clusters: Any, groups: Any
     ) -> KilledResults:
         panel, column = self._panel, groups if isinstance(groups, str) else None
         # Effects of the clusters themselves are there to be adjusted for, not tested.

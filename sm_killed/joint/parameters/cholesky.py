@@ -12,6 +12,8 @@ import numpy as np
 from ...core.tables import Booleans, Floats, Integers
 
 _JITTER = 1e-10  # of a variance, so that a singular matrix has a factor
+_ROUNDING = 1e3 * _JITTER  # of a variance: a pivot no further below zero counts as zero
+_MAX_SINE = 0.999  # at 1 the slope in the angle vanishes, and a search could not leave
 _REPAIR = 0.1  # the share of a variance left to itself, where fixed entries left none
 _COMPLEX_STEP = 1e-30
 
@@ -42,7 +44,7 @@ class CholeskyBlock:
         for i, j in zip(*self._lower, strict=True):
             rest = cov[i, j] - root[i, :j] @ root[j, :j]
             if i == j:
-                is_valid = rest > -1e3 * _JITTER * cov[i, i]
+                is_valid = rest > -_ROUNDING * cov[i, i]
                 rest = max(rest, 0) if is_valid else _REPAIR * cov[i, i]
                 root[i, i] = np.sqrt(rest + _JITTER * cov[i, i] + 1e-300)
             else:
@@ -50,7 +52,7 @@ class CholeskyBlock:
             coordinates[i, j] = root[i, j]
             if i > j and not self._free[i, i]:
                 left = np.sqrt(max(cov[i, i] - root[i, :j] @ root[i, :j], 1e-300))
-                sine = np.clip(root[i, j] / left, -0.999, 0.999)
+                sine = np.clip(root[i, j] / left, -_MAX_SINE, _MAX_SINE)
                 root[i, j] = sine * left
                 coordinates[i, j] = np.arcsin(sine) * np.sqrt(cov[i, i])
         x[self._entries] = coordinates[self._lower]

@@ -1,8 +1,11 @@
-"""Coordinates in which the search is unconstrained.
+"""Unconstrained coordinates for the parameters.
 
-A variance is a square and a covariance matrix a Cholesky product, so that a maximum
-on the boundary is an ordinary one.
+A positive parameter is the exponential of its coordinate, and a correlation the tanh.
+A variance is a square and a covariance matrix a Cholesky product, so that a maximum on
+the boundary is an ordinary one, at a finite point with a gradient of zero.
 """
+
+from typing import Literal
 
 import numpy as np
 
@@ -10,15 +13,30 @@ from ...core.tables import Booleans, Floats
 from .cholesky import CholeskyBlock
 from .specification import Specification
 
+# A sensible step in a log or an inverse tanh, which have no units.
+_UNITLESS_STEP = 0.5
+_MAX_LOG = 700  # exp overflows at 710
 # How far inside a boundary the likelihood's slope shows again: a root as a share of its
 # typical size, the inverse tanh of a correlation, and a log from its start.
 _LEAST_ROOT, _MOST_ARCTANH, _MOST_LOG_RATIO = 0.2, 2.5, 4.0
+# A root within this many standard errors of zero is reported as on the boundary.
+_BOUNDARY_DISTANCE = 0.05
 
 
-class Chart:
-    """A map from coordinates to parameters, with the others held at `values`.
+class Reparameterization:
+    """A map from unconstrained coordinates to the free parameters.
 
-    `transform` is "full", "each" for one parameter at a time, or "none".
+    Parameters
+    ----------
+    values : ndarray
+        All parameters. Those that are not `free` are held there.
+    transform : {"full", "each", "none"}
+        "each" maps one parameter at a time, and so leaves covariances as they are.
+
+    Attributes
+    ----------
+    sizes : ndarray
+        How far each coordinate sensibly moves in one step.
     """
 
     def __init__(
@@ -26,7 +44,7 @@ class Chart:
         spec: Specification,
         values: Floats,
         free: Booleans,
-        transform: str = "full",
+        transform: Literal["full", "each", "none"] = "full",
     ) -> None:
         self.values, self.free, self._start = values, free, spec.start
         self.blocks = [
@@ -42,19 +60,15 @@ class Chart:
         self._logged = np.flatnonzero(kinds == "positive")
         self._bounded = np.flatnonzero(kinds == "correlation")
         self._squared = np.flatnonzero(kinds == "variance")
-        # The variance that each root or Cholesky entry adds its square to.
+        # The variance that each root or Cholesky entry adds its square to, or else -1.
         self._variance = np.where(kinds == "variance", np.arange(len(kinds)), -1)
         for block in self.blocks:
             rows, columns = np.tril_indices(len(block.index))
             self._variance[block.index[rows, columns]] = block.index[rows, rows]
-        rooted = self._variance >= 0
-        sizes[rooted] = np.sqrt(sizes[self._variance[rooted]])
-        sizes[self._bounded] = 0.5
-        sizes[self._logged] = np.where(np.isinf(sizes[self._logged]), np.inf, 0.5)
-        self.sizes = sizes[free]  # how far a coordinate sensibly moves in one step
+        self.sizes = self._coordinate_sizes(sizes)[free]
 
-    def coordinates(self, params: Floats) -> Floats:
-        """Return the free coordinates of some parameters."""
+    def unconstrain(self, params: Floats) -> Floats:
+        """Return the coordinates of the free parameters."""
         x = params.copy()
         with np.errstate(divide="ignore"):
             x[self._logged] = np.log(params[self._logged])
@@ -64,14 +78,13 @@ class Chart:
             block.write_coordinates(params, x)
         return x[self.free]
 
-    def params(self, coordinates: Floats) -> tuple[Floats, Floats]:
-        """Return the parameters, and their Jacobian in the free coordinates."""
+    def constrain(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """Return all parameters, and their Jacobian in the coordinates."""
         x = np.zeros(len(self.free))
         x[self.free] = coordinates
         params, slopes = x.copy(), np.ones(len(x))
-        params[self._logged] = slopes[self._logged] = np.exp(
-            x[self._logged].clip(-700, 700)
-        )
+        params[self._logged] = np.exp(x[self._logged].clip(-_MAX_LOG, _MAX_LOG))
+        slopes[self._logged] = params[self._logged]
         params[self._bounded] = np.tanh(x[self._bounded])
         slopes[self._bounded] = 1 - params[self._bounded] ** 2
         params[self._squared] = x[self._squared] ** 2
@@ -81,14 +94,18 @@ class Chart:
             block.write_params(x, params, jacobian)
         return np.where(self.free, params, self.values), jacobian[:, self.free]
 
+    def relative_length(self, step: Floats) -> float:
+        """Return the largest move of any coordinate, as a multiple of its size."""
+        return float(np.abs(step / self.sizes).max(initial=0))
+
     def off_boundary(self, params: Floats) -> Floats:
-        """Return valid parameters nearby, from which a climb can leave any boundary.
+        """Return valid parameters nearby, from which a search can leave any boundary.
 
         On a boundary, the slope in its coordinate is zero whether or not it is the
         best place.
         """
         x, sizes = np.zeros((2, len(self.free)))
-        x[self.free], sizes[self.free] = self.coordinates(params), self.sizes
+        x[self.free], sizes[self.free] = self.unconstrain(params), self.sizes
         x[self._squared] = np.maximum(x, _LEAST_ROOT * sizes)[self._squared]
         x[self._bounded] = x[self._bounded].clip(-_MOST_ARCTANH, _MOST_ARCTANH)
         logged = self._logged[np.isfinite(sizes[self._logged])]  # all but the levels
@@ -96,16 +113,23 @@ class Chart:
         x[logged] = center + (x[logged] - center).clip(
             -_MOST_LOG_RATIO, _MOST_LOG_RATIO
         )
-        return self.params(x[self.free])[0]
+        return self.constrain(x[self.free])[0]
 
-    def bend(self, score: Floats) -> Floats:
+    def curvature_of_squares(self, score: Floats) -> Floats:
         """Return the curvature that squaring adds, which scores alone do not show."""
-        return np.where(self._variance >= 0, 2 * np.abs(score[self._variance]), 0)[
-            self.free
-        ]
+        added = np.where(self._variance >= 0, 2 * np.abs(score[self._variance]), 0)
+        return added[self.free]
 
     def on_boundary(self, coordinates: Floats, errors: Floats) -> Booleans:
         """Mark the variances whose root, or Cholesky pivot, is in effect zero."""
         marked = np.zeros(len(self.free), dtype=bool)
-        marked[self.free] = np.abs(coordinates) < 0.05 * errors
+        marked[self.free] = np.abs(coordinates) < _BOUNDARY_DISTANCE * errors
         return marked & (self._variance == np.arange(len(marked)))
+
+    def _coordinate_sizes(self, parameter_sizes: Floats) -> Floats:
+        sizes, is_root = parameter_sizes.copy(), self._variance >= 0
+        sizes[is_root] = np.sqrt(sizes[self._variance[is_root]])
+        sizes[self._bounded] = _UNITLESS_STEP
+        is_unbounded = np.isinf(sizes[self._logged])
+        sizes[self._logged] = np.where(is_unbounded, np.inf, _UNITLESS_STEP)
+        return sizes

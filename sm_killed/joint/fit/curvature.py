@@ -1,0 +1,104 @@
+"""The observed information, by differences of the analytic gradient.
+
+It is measured along axes about one standard error long. There it is near the identity
+whatever the parameters' units, so its small eigenvalues mark the flat directions.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...core.inference.clusters import Pools
+from ...core.tables import Floats, Integers
+from .optimizer import Objective, Point
+
+# An eigenvalue that counts as zero, where the BHHH estimate of it is 1.
+FLAT = 1e-3
+# A negative one beyond this is no error of the differences, and marks a saddle point.
+_SADDLE = -0.02
+# The step of a difference, in standard errors and at most in sizes: short enough for
+# the gradient to be linear, and long beside the error of the variational bound.
+_STEP_IN_ERRORS, _STEP_IN_SIZES = 2e-3, 1e-3
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Minus the Hessian of the log-likelihood, along some axes.
+
+    Attributes
+    ----------
+    axes : ndarray, (coordinates, axes)
+    parts : ndarray, (pools, axes, axes)
+        What each pool of clusters adds. Without clusters there is one part.
+    pools : Pools, optional
+    """
+
+    axes: Floats
+    parts: Floats
+    pools: Pools | None
+
+    @classmethod
+    def at(
+        cls, function: Objective, point: Point, clusters: Integers | None = None
+    ) -> "Curvature":
+        """Measure it along a point's own axes."""
+        axes = point.axes if len(point.x) else np.empty((0, 0))
+        scores = point.evaluation.scores
+        pools, members = None, np.ones((1, len(scores)))
+        if clusters is not None:
+            pools = Pools.of(scores @ point.jacobian @ axes, clusters)
+            members = pools.members
+        parts = _differentiate(function, point.under(function), axes, members)
+        return cls(axes, parts, pools)
+
+    @property
+    def information(self) -> Floats:
+        """The sum of the parts."""
+        return self.parts.sum(axis=0)
+
+    @cached_property
+    def eigen(self) -> tuple[Floats, Floats]:
+        """The information's eigenvalues, from the least, and its eigenvectors."""
+        return np.linalg.eigh(self.information)
+
+    @property
+    def is_saddle(self) -> bool:
+        """Whether the likelihood curves upward in some direction."""
+        return bool(self.eigen[0].min(initial=0) < _SADDLE)
+
+    @property
+    def principal_axes(self) -> Floats:
+        """The eigenvectors in the coordinates, each one standard error long."""
+        values, vectors = self.eigen
+        return self.axes @ vectors / np.sqrt(np.maximum(np.abs(values), FLAT))
+
+    def newton_gain(self, gradient: Floats) -> float:
+        """Return what a Newton step would gain; inf at a saddle point."""
+        if self.is_saddle:
+            return np.inf
+        return float(np.sum((gradient @ self.principal_axes) ** 2) / 2)
+
+
+def _differentiate(
+    function: Objective, point: Point, axes: Floats, members: Any
+) -> Floats:
+    """Return minus each group's Hessian. `members` is (groups, subjects)."""
+
+    @np.errstate(all="ignore")
+    def gradients(at: Point) -> Floats:
+        return members @ at.evaluation.scores @ (at.jacobian @ axes)
+
+    here = gradients(point)
+    matrices = np.empty((*here.shape, len(point.x)))
+    for column, axis in enumerate(axes.T):
+        length = max(point.transform.relative_length(axis), np.finfo(float).eps)
+        step = min(_STEP_IN_ERRORS, _STEP_IN_SIZES / length)
+        moved = point.moved(function, step * axis)
+        if moved.value == -np.inf:  # over a boundary
+            step = -step
+            moved = point.moved(function, step * axis)
+        matrices[:, :, column] = (here - gradients(moved)) / step
+    matrices = np.nan_to_num(matrices)
+    return (matrices + matrices.mT) / 2
