@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from mixing_cases import Gaussian, PoissonRegression, normal_means, overdispersed_counts
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import logsumexp, softmax
 
 from sm_killed.mixing import FiniteSearch, maximize
 
@@ -17,11 +18,11 @@ def best_of_em(values, size, starts=40, steps=300):
     means = np.random.default_rng(0).choice(values, (starts, size, 1))
     mass = np.full(means.shape, 1 / size)
     for _ in range(steps):
-        joint = mass * np.exp(-((values - means) ** 2) / 2)
-        posterior = joint / joint.sum(axis=1, keepdims=True)
+        posterior = softmax(np.log(mass) - (values - means) ** 2 / 2, axis=1)
         mass = posterior.mean(axis=2, keepdims=True)
         means = (posterior * values).mean(axis=2, keepdims=True) / mass
-    return np.log((mass * stats.norm.pdf(values, means)).sum(axis=1)).sum(axis=1).max()
+    joint = np.log(mass) + stats.norm.logpdf(values, means)
+    return logsumexp(joint, axis=1).sum(axis=1).max()
 
 
 def test_one_atom_is_the_weighted_mean():
@@ -47,6 +48,13 @@ def test_each_number_of_atoms_reaches_the_best_of_many_em_runs(seed):
     assert [len(fit.atoms) for fit in fits] == [1, 2, 3, 4]
     for size, fit in enumerate(fits, 1):
         assert fit.llf == pytest.approx(best_of_em(values, size), abs=1e-3)
+
+
+def test_a_maximum_that_shares_no_atoms_with_the_one_before_is_found():
+    rng = np.random.default_rng(13)
+    values = rng.normal(rng.choice(rng.uniform(-40, 40, 14), 40))
+    *_, three = islice(FiniteSearch(Gaussian(values)), 3)
+    assert three.llf == pytest.approx(best_of_em(values, 3), abs=1e-3)
 
 
 def test_the_search_ends_at_the_unlimited_mixture():

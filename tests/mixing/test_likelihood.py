@@ -11,10 +11,10 @@ from mixing_cases import (
     plain_directional,
 )
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
-from sm_killed.mixing import Atoms, maximize
+from sm_killed.mixing import Atoms, Support, maximize
 from sm_killed.mixing.likelihood import Point
 
 ATOMS = Atoms(np.array([-1.0, 0.5, 2.0]), np.array([0.3, 0.5, 0.2]))
@@ -58,10 +58,28 @@ def test_the_gap_is_the_highest_slope_and_bounds_the_gain(kernel):
     assert llf < maximize(kernel).llf <= llf + gap
 
 
+def test_a_peak_between_the_points_of_the_scan_is_found_exactly():
+    kernel = Poisson([1, 2, 2, 3])
+    peak = optimize.minimize_scalar(
+        lambda u: -plain_directional(kernel, ATOMS, np.r_[u])[1][0], (0, 0.7, 2)
+    )
+    assert Point(kernel, ATOMS).gap == pytest.approx(-peak.fun, rel=1e-11)
+
+
+def test_a_limit_far_beyond_the_scan_is_in_the_gap():
+    class Narrow(Poisson):
+        support = Support(-1, 1, 0.01, (-np.inf,))
+
+    high = Atoms(np.ones(1), np.ones(1))
+    assert Point(Narrow([0]), high).gap == pytest.approx(np.exp(np.e) - 1)
+
+
 def test_a_slope_that_still_rises_at_the_end_of_the_support_is_in_the_gap():
-    kernel = Successes(np.ones(10, dtype=int), np.ones(10, dtype=bool))
-    slopes = plain_directional(kernel, Atoms(np.array([-2.0]), np.ones(1)), np.r_[-3.0])
-    assert Point(kernel, Atoms(np.array([-2.0]), np.ones(1))).gap >= slopes[1][0] > 0
+    class Short(Gaussian):
+        support = Support(-1, 1)
+
+    center = Atoms(np.zeros(1), np.ones(1))
+    assert Point(Short([5.0]), center).gap > np.exp(4.5) - 1
 
 
 def test_under_truncation_the_gap_is_a_rate_per_unit_seen():

@@ -83,6 +83,15 @@ def test_a_start_that_has_no_likelihood_gives_way_to_a_cold_one():
     assert found.llf == pytest.approx(maximize(kernel).llf)
 
 
+def test_a_local_maximum_with_an_open_gap_is_not_called_converged(monkeypatch):
+    monkeypatch.setattr("sm_killed.mixing.newton._MAX_ROUNDS", 1)
+    monkeypatch.setattr("sm_killed.mixing.programs.first_mixture", lambda table: mean)
+    mean = Atoms(np.zeros(1), np.ones(1))
+    found = maximize(Gaussian([-5.0, 0.0, 5.0]))
+    assert found.gap > 0.01
+    assert not found.converged
+
+
 def test_excess_zeros_give_the_zero_inflated_poisson():
     counts = np.repeat([0, 3, 4, 5], [50, 10, 20, 10])
     mean = optimize.brentq(lambda m: m / -np.expm1(-m) - 4, 1, 9)

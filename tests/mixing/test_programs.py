@@ -64,3 +64,12 @@ def test_the_extreme_of_a_share_is_the_binomial_likelihood_ratio_bound(counts):
     found = extreme_mean(np.array([1.0, 0]), np.diag(n / weight), weight, drop)
     assert found > share
     assert margin(found) == pytest.approx(0, abs=0.005)
+
+
+@pytest.mark.parametrize("share", [0.55, 0.9], ids=["short", "beyond"])
+def test_an_extreme_that_is_not_on_the_edge_of_the_region_is_refused(
+    monkeypatch, share
+):
+    wrong = np.array([share, 1 - share])
+    monkeypatch.setattr("sm_killed.mixing.programs._solve", lambda *_: wrong)
+    assert extreme_mean(np.array([1.0, 0]), 2 * np.eye(2), np.full(2, 20.0), 2) is None

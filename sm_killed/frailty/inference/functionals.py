@@ -93,7 +93,7 @@ class Region:
             / errors**2
             for up, down, errors in self._neighbors
         )
-        widths = [self._greatest(sign * values) - sign * center for sign in (-1, 1)]
+        widths = center + self._greatest(-values), self._greatest(values) - center
         below, above = np.hypot(np.maximum(widths, 0), self._z * variance**0.5)
         return (
             center,

@@ -210,7 +210,7 @@ class FrailtyMixtureResults(FrailtyResults):
         region = Region(
             self.model._exposure, self._maximum, cov, alpha, np.asarray(jumps)
         )
-        rows = [region.bounds(function) for function in functions]
+        rows = list(map(region.bounds, functions))
         return pd.DataFrame(rows, index, ["estimate", "lower", "upper"])
 
     def _moments(self, masses: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 import sm_killed as sk
+from sm_killed.frailty.fit import npmle
 
 
 def best_of_many_starts(data, name, count):
@@ -134,6 +135,16 @@ def test_a_free_mixture_that_runs_off_with_delayed_entry_is_limited():
     assert limited
     assert all(res.converged for res in found)
     assert all(abs(res.params["x1"] - 0.5) < 3 * res.bse["x1"] for res in limited)
+
+
+def test_a_coefficient_that_runs_off_is_given_up_early():
+    rng = np.random.default_rng(25)
+    dose, enter = rng.normal(size=15), rng.uniform(0, 3, 15)
+    ages = enter + rng.exponential(size=15) * np.exp(-2 * dose)
+    model = sk.FrailtyMixture(ages, dose, entry=enter, shape=1, effect="hazard")
+    found = npmle.at_shape(model._exposure, np.array([0, 1.0]), np.array([True, False]))
+    assert not found.converged
+    assert abs(found.params[0]) * dose.std() < 20
 
 
 def test_atoms_that_follow_noise_do_not_shrink_the_errors():

@@ -94,6 +94,24 @@ def test_robust_errors_with_a_default_shape_are_the_effect_of_reweighting():
     assert "gamma-frailty fit" in res.summary().as_text()
 
 
+def test_an_estimated_shape_carries_the_coefficients_as_a_given_one_does():
+    data = cohort()
+    res = fit(data, "age ~ dose", shape=None).model.fit(cov_type="nonrobust")
+    below, above = (
+        fit(data, "age ~ dose", shape=res.shape + step).params["dose"]
+        for step in (-1e-3, 1e-3)
+    )
+    with_dose, own = res.cov_params()["weibull.shape"]
+    assert with_dose / own == pytest.approx((above - below) / 2e-3, rel=0.02)
+
+
+def test_fixing_a_coefficient_leaves_the_default_shape_alone():
+    res = fit(cohort(), "age ~ dose", shape=None)
+    held = res.model.fit(fixed={"dose": 0})
+    assert held.shape == pytest.approx(res.shape)
+    assert held.llf == pytest.approx(res.profile("dose", [0]).llf.item(), abs=1e-4)
+
+
 @pytest.mark.parametrize("delayed", [False, True])
 def test_default_errors_match_the_spread_of_estimates_from_30_subjects(delayed):
     estimates, errors = [], []
@@ -233,6 +251,13 @@ def test_a_bootstrap_of_few_cages_is_as_wide_as_their_t_interval():
     wald = res.model.fit(groups="cage").conf_int().loc["diet"]
     assert draws.failed == 0
     assert np.ptp(draws.conf_int().loc["diet"]) == pytest.approx(np.ptp(wald), rel=0.25)
+    # Resampling n clusters gives a variance that is short by (n - 1) / n.
+    freedom = res.model.fit(groups="cage").df_inference["diet"]
+    factor = stats.t.isf(0.025, freedom) / 1.959964 * np.sqrt((freedom + 1) / freedom)
+    ordered = np.sort(draws.params["diet"])
+    assert np.ptp(draws.conf_int().loc["diet"]) == pytest.approx(
+        factor * (ordered[-5] - ordered[4])
+    )
 
 
 @pytest.mark.parametrize("kind", [sk.FrailtyMixture, sk.GammaFrailty])
@@ -284,6 +309,16 @@ def test_the_spacings_statistic_is_the_papers():
     assert res.test_spacings().statistic == pytest.approx(expected)
 
 
+def test_the_spacings_pvalue_is_that_of_cheng_and_stephens():
+    data = cohort(40).query("died == 1")
+    res, n = fit(data, "age ~ 1", sk.GammaFrailty, shape=None), len(data)
+    moran = -np.log(-np.diff([1, *res.survival(np.sort(data["age"])), 0])).sum()
+    mean = (n + 1) * (np.log(n + 1) + np.euler_gamma) - 1 / 2 - 1 / (12 * (n + 1))
+    sd = np.sqrt((n + 1) * (np.pi**2 / 6 - 1) - 1 / 2 - 1 / (6 * (n + 1)))
+    statistic = (moran + 3 / 2 - mean + np.sqrt(n / 2) * sd) / (sd / np.sqrt(2 * n))
+    assert res.test_spacings().pvalue == pytest.approx(stats.chi2.sf(statistic, n))
+
+
 def test_the_spacings_objective_is_maximized():
     data = cohort(60).query("died == 1")
     model, ages = fit(data, "age ~ 1").model, np.sort(data["age"])
@@ -330,6 +365,14 @@ def test_survival_bounds_are_the_extremes_of_the_likelihood_region(plain):
             "CLARABEL"
         )
         assert best == pytest.approx(plain.llf - CUT, abs=0.03)
+
+
+def test_a_bound_that_is_not_solved_is_left_wide_with_a_warning(monkeypatch, plain):
+    monkeypatch.setattr("sm_killed.mixing.programs._solve", lambda *_: None)
+    with pytest.warns(sk.ApproximationWarning, match="left wide") as caught:
+        bounds = plain.survival_bounds([8]).iloc[0]
+    assert (bounds["lower"], bounds["upper"]) == pytest.approx((0, 1))
+    assert caught[0].filename == __file__
 
 
 def test_bounds_on_a_mass_and_on_any_function_agree(plain):

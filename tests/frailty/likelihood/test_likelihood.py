@@ -151,11 +151,24 @@ def test_a_sample_in_which_half_die_at_once_and_half_never_has_both_limits():
     res = sk.FrailtyMixture(ages, event=died, interval=1, shape=1).fit()
     assert res.atoms["log_frailty"].tolist() == [-np.inf, np.inf]
     assert_allclose(res.atoms["mass"], [0.6, 0.4])
+    assert res.aic == pytest.approx(2 - 2 * np.log(0.6**3 * 0.4**2))  # one free mass
     assert_allclose(res.survival([0, 0.01, 99]), [1, 0.6, 0.6])
     assert res.quantile([0.3, 0.5]).tolist() == [0, np.inf]
     life = res.remaining_life(horizon=10).iloc[0]
     assert (life["mean"], life["restricted_mean"]) == (np.inf, pytest.approx(6))
     assert res.posterior_frailty()["mean"].tolist() == [np.inf, np.inf, 0, 0, 0]
+
+
+def test_atoms_keep_their_meaning_when_another_subject_becomes_the_first_to_enter():
+    options = {"entry": [1, 2], "shape": 1, "effect": "hazard"}
+    exposure = sk.FrailtyMixture([3, 4], [0.0, 1.0], **options)._exposure
+    before, after = (LifetimeKernel(exposure.rows(np.array([b, 1.0]))) for b in (0, -2))
+    atoms = Atoms(np.array([-1.0, 1.0]), np.array([0.7, 0.3]))
+    carried = after.carry_over(atoms, before)
+    # The first subject now enters after the second, and meets the same mixture.
+    between = (1 - 2 * np.exp(-2)) * np.exp(-exposure.offset(np.array([-2, 1.0])))
+    alive = carried.mass * np.exp(-np.exp(carried.location) * between)
+    assert_allclose(alive / alive.sum(), atoms.mass)
 
 
 def test_threads_change_nothing(monkeypatch):

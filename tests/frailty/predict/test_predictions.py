@@ -76,6 +76,14 @@ def test_quantiles_and_remaining_life_invert_and_integrate_survival(res, data):
         assert life[name] == pytest.approx(area / survival(6), rel=1e-5)
 
 
+def test_a_gamma_tail_that_is_nearly_too_heavy_has_the_lomax_mean():
+    ages = stats.lomax(1.1).ppf((np.arange(2000) + 0.5) / 2000)
+    res = sk.GammaFrailty(ages, shape=1).fit()
+    assert 0.85 < res.variance < 0.95
+    expected = res.params["weibull.scale"] / (1 - res.variance)
+    assert res.remaining_life()["mean"].item() == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_heavy_gamma_tail_has_an_infinite_mean():
     rng = np.random.default_rng(0)
     ages = rng.exponential(size=2000) / rng.gamma(0.7, 1, 2000)
@@ -184,3 +192,13 @@ def test_a_simulated_census_with_late_entry_refits_to_its_source():
         (abs(again.params - res.params) < 3.5 * again.bse).drop("weibull.shape").all()
     )
     assert again.model._exposure.lifetimes.upper.max() == 15
+
+
+@pytest.mark.parametrize(("align", "shift"), [("center", 0.5), ("start", 1)])
+def test_a_simulated_census_records_deaths_as_the_data_do(align, shift):
+    ends = np.ceil(cohort().query("died == 1")["age"])
+    at_end, shifted = (
+        sk.GammaFrailty(ages, interval=1, align=where).fit().simulate(50, rng=0)["age"]
+        for ages, where in [(ends, "end"), (ends - shift, align)]
+    )
+    assert_allclose(shifted, at_end - shift)
