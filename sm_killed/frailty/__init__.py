@@ -2,7 +2,8 @@
 
 `mixture` and `gamma` hold the public models, on the base class in `model`. A table
 goes through the folders in this order: `data`, `likelihood`, `fit`, and then `predict`
-and `inference`, which `results` presents.
+and `inference`, which `results` presents. The mixture itself is found by
+`sm_killed.mixing`, to which `likelihood.mixture` gives the lifetimes' kernel.
 """
 
 from .data.life_tables import EarlyHazard, early_hazard, life_table

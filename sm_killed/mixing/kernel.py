@@ -119,13 +119,14 @@ class Kernel(ABC):
         return sums.expand(self.weight, atoms.mass, *self._terms(atoms.location))
 
     def ratio_sums(
-        self, loglike: Floats, rows: Booleans | slice
+        self, loglike: Floats, only: Booleans | None = None
     ) -> Callable[[Floats], Floats]:
-        """Return the sum of ``weight * K(u) / exp(loglike)`` over some rows.
+        """Return the sum of ``weight * K(u) / L`` over all rows, or `only` some.
 
         It is a function, from locations u to the sum and its first two derivatives
-        in u: (3, locations).
+        in u: (3, locations). `loglike` is log L.
         """
+        rows = slice(None) if only is None else only
         weight, loglike = self.weight[rows], loglike[rows]
 
         def block(locations: Floats) -> Floats:

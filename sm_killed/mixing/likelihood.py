@@ -106,7 +106,7 @@ class Point:
 
     @cached_property
     def _ratio_sums(self) -> Callable[[Floats], Floats]:
-        return self.kernel.ratio_sums(self.loglike, slice(None))
+        return self.kernel.ratio_sums(self.loglike)
 
     @cached_property
     def _denominator_sums(self) -> Callable[[Floats], Floats]:

@@ -83,12 +83,11 @@ class LifetimeKernel(Kernel):
         return _expand(self.rows, atoms, directions)[1]
 
     def ratio_sums(
-        self, loglike: Floats, rows: Booleans | slice
+        self, loglike: Floats, only: Booleans | None = None
     ) -> Callable[[Floats], Floats]:
-        is_all = isinstance(rows, slice)  # whose span is known already
-        return _PowerSeries(
-            self.rows if is_all else self.rows.take(rows), loglike[rows]
-        )
+        if only is None:
+            return _PowerSeries(self.rows, loglike)
+        return _PowerSeries(self.rows.take(only), loglike[only])
 
     def scan(self) -> Floats:
         (low, high), start = self.likeliest, self.support.low

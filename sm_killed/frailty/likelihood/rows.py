@@ -118,7 +118,7 @@ class Rows:
         above = np.where(is_same, 0.0, self.exposure - origin)
         return replace(self, exposure=above, origin=origin, origin_row=row)
 
-    def take(self, chosen: Booleans | slice) -> "Rows":
+    def take(self, chosen: Booleans) -> "Rows":
         """Return some of the rows, without their slopes."""
         return Rows(
             self.exposure[chosen],
