@@ -36,7 +36,12 @@ def compiled(function: Any = None, **options: Any) -> Any:
     from .kernel_cache import KernelCache
 
     def decorate(python: Any) -> Any:
-        settings = {"nogil": True, "error_model": "numpy", **options}
+        settings = {
+            "nogil": True,
+            "error_model": "numpy",
+            "no_cfunc_wrapper": True,
+            **options,
+        }
         kernel = numba.njit(**settings)(python)
         with suppress(RuntimeError):  # a read-only install and no home folder
             kernel._cache = KernelCache(python)

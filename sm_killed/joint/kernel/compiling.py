@@ -51,6 +51,22 @@ def _on_stack(typing_context: Any, shape: Any) -> Any:
 on_stack: Any = intrinsic(_on_stack)
 
 
+def _clear(typing_context: Any, array: Any, rows: Any) -> Any:
+    """Set the first rows of a contiguous array to zero, with no loop to compile."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = context.make_array(array)(context, builder, arguments[0])
+        size = arguments[1]
+        for length in (*cgutils.unpack_tuple(builder, parts.shape)[1:], parts.itemsize):
+            size = builder.mul(size, length)
+        cgutils.memset(builder, parts.data, size, 0)
+
+    return (numba.void(array, numba.intp), generate) if array.layout == "C" else None
+
+
+clear: Any = intrinsic(_clear)
+
+
 @inlined
 def exp(x: float) -> float:
     """Return exp(x) to 1e-14, in a form that vectorizes where libm's does not."""

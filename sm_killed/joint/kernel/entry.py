@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...core.parallel import compiled
-from ...core.tables import Floats, Integers
+from ...core.tables import Floats
 from .bound import solve
-from .compiling import allocating, helper, inlined
+from .compiling import clear, helper, inlined
 from .factors import PROBE
 from .filtering import differentiate, run_filter, smooth
 from .records import Coefficients, Draws, Job, Ledger, Output, SiteTable, Work
@@ -16,28 +16,7 @@ from .sites import allocate, lay_out, pass_back
 
 # The SD of the log importance weights at which the Gaussian law is half trusted.
 _HALF_TRUST = 0.3
-
-
-@allocating
-def _unflatten(flat: Floats, like: Coefficients) -> Coefficients:
-    """View a vector as coefficients, in the order of `Coefficients.flatten`."""
-    m = len(like.initial_mean)
-    loading = 3 * m * m + m
-    scale = loading + like.loading.size
-    rates = scale + like.scale.size
-    offset = rates + like.rates.size
-    shift = offset + like.offset.size
-    return Coefficients(
-        flat[: m * m].reshape((m, m)),
-        flat[m * m : 2 * m * m].reshape((m, m)),
-        flat[2 * m * m : 3 * m * m].reshape((m, m)),
-        flat[3 * m * m : loading],
-        flat[loading:scale].reshape(like.loading.shape),
-        flat[scale:rates],
-        flat[rates:offset],
-        flat[offset:shift].reshape(like.offset.shape),
-        flat[shift:].reshape(like.shift.shape),
-    )
+_NO_DRAWS = allocate_draws(0, 0, 0, 0)
 
 
 @inlined
@@ -46,6 +25,10 @@ def _approximate(
 ) -> tuple[float, float]:
     """Find the bound, from remembered pseudo-observations if they serve."""
     value = weight_sd = np.nan
+    if job.plain:  # there are none, and no bound
+        run_filter(n, work, np.bool_(False))
+        smooth(n, work)
+        return value, weight_sd
     warm = len(memory) > 0 and factors > 0 and memory[0, 1] >= 0
     for f in range(factors if warm else 0):
         site = work.sites[work.approximated[f]]
@@ -77,48 +60,17 @@ def _report(h: int, n: int, work: Work, job: Job, out: Output) -> None:
             moments[2] = site.mean + 0.5 * job.spread * site.var
 
 
-@helper
-def _integrate_one(
-    h: int,
-    history: Any,
-    counts: tuple[int, ...],
-    job: Job,
-    out: Output,
-    work: Work,
-    draws: Draws,
-) -> bool:
-    """Fill the outputs of a history that is laid out; tell whether it was sampled."""
-    (n, factors, _), integral = counts, out.integrals[h]
-    value = weight_sd = np.nan
-    if job.plain:
-        run_filter(n, work, np.bool_(False))
-        smooth(n, work)
-    else:
-        value, weight_sd = _approximate(
-            n, factors, work, job, job.memory[history.memory :]
-        )
-    integral.bound, integral.weight_sd = value, weight_sd
-    integral.estimate, integral.variance = value, 0.0
-    _report(h, n, work, job, out)
-    if not (job.pairs and factors and (job.plain or weight_sd > job.least_weight_sd)):
-        return False
-    trust = 0.0 if job.plain else 1 / (1 + (weight_sd / _HALF_TRUST) ** 2)
-    # Scatter the seeds, so that neighbors have unrelated draws.
-    seed = np.uint64(history.seed + job.seed + 1) * np.uint64(0x9E3779B97F4A7C15)
-    seed ^= seed >> np.uint64(29)
-    kept = out.draws[h if len(out.draws) > 1 else 0]
-    integral.estimate, integral.variance = sample(
-        counts, work, draws, job, seed, trust, kept, out.probes
-    )
-    return True
+@inlined
+def _scatter(number: int) -> Any:
+    """Turn a number into a seed, so that neighbors have unrelated draws."""
+    seed = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    return seed ^ (seed >> np.uint64(29))
 
 
 @helper
 def _add_gradients(
     counts: tuple[int, ...],
     sampled: bool,
-    forms: Integers,
-    c: Coefficients,
     work: Work,
     ledger: Ledger,
     draws: Draws,
@@ -130,11 +82,11 @@ def _add_gradients(
     slopes that the pseudo-observations miss. It is quadratic in them, so a sketch of
     the draws suffices. With no sampling, one pass gives the gradient of the bound.
     """
-    n, factors, _ = counts
-    for s in range(n):
-        ledger.by_offset[s] = ledger.by_scale[s] = 0.0
-        for i in range(len(c.initial_mean)):
-            ledger.by_loading[s, i] = 0.0
+    n, factors, steps = counts
+    clear(ledger.by_offset, n)
+    clear(ledger.by_scale, n)
+    clear(ledger.by_loading, n)
+    clear(ledger.by_moves, steps + 1)
     passes = draws.slope_sketch.shape[1] if sampled else 1
     for lane in range(passes):
         if sampled:
@@ -143,11 +95,56 @@ def _add_gradients(
                 site = work.sites[s]
                 site.slope = site.target_slope + draws.slope_sketch[s, lane]
             run_filter(n, work, np.bool_(False))
-        differentiate(n, forms, c, work, ledger, gradient)
+        differentiate(n, work, ledger, gradient)
     return passes
 
 
-@compiled
+@compiled(_nrt=False)
+def _integrate(
+    histories: Any,
+    start: int,
+    stop: int,
+    table: SiteTable,
+    c: Coefficients,
+    job: Job,
+    out: Output,
+    work: Work,
+    ledger: Ledger,
+    draws: Draws,
+    gradient: Coefficients,
+    flat_gradient: Floats,
+) -> None:
+    for h in range(start, stop):
+        history, integral = histories[h], out.integrals[h]
+        counts = n, factors, steps = lay_out(h, history, table, c, work, ledger)
+        bound, weight_sd = _approximate(
+            n, factors, work, job, job.memory[history.memory :]
+        )
+        integral.bound, integral.weight_sd = bound, weight_sd
+        integral.estimate, integral.variance = bound, 0.0
+        _report(h, n, work, job, out)
+
+        is_loose = job.plain or weight_sd > job.least_weight_sd
+        sampled = job.pairs > 0 and factors > 0 and is_loose
+        if sampled:
+            trust = 0.0 if job.plain else 1 / (1 + (weight_sd / _HALF_TRUST) ** 2)
+            seed, kept = (
+                _scatter(history.seed + job.seed),
+                out.draws[h % len(out.draws)],
+            )
+            integral.estimate, integral.variance = sample(
+                counts, work, draws, job, seed, trust, kept, out.probes
+            )
+
+        if job.differentiate:
+            clear(flat_gradient, len(flat_gradient))
+            passes = _add_gradients(counts, sampled, work, ledger, draws, gradient)
+            pass_back(h, history, steps, table, c, ledger, gradient)
+            for slope in job.jacobian:
+                change = slope.value * flat_gradient[slope.entry]
+                out.scores[h, slope.parameter] += change / passes
+
+
 def integrate(
     histories: Any,
     start: int,
@@ -158,22 +155,11 @@ def integrate(
     out: Output,
 ) -> None:
     """Integrate ``histories[start:stop]``, and write into their rows of `out`."""
-    work, ledger = allocate(histories, start, stop, c)
-    draws = allocate_draws(work, job.pairs)
-    m = len(c.initial_mean)
-    size = 3 * m * m + m + c.loading.size + c.scale.size + c.rates.size
-    flat = np.empty(size + c.offset.size + c.shift.size)
-    gradient = _unflatten(flat, c)
-    for h in range(start, stop):
-        counts = lay_out(h, histories[h], table, c, work, ledger)
-        sampled = _integrate_one(h, histories[h], counts, job, out, work, draws)
-        if not job.differentiate:
-            continue
-        flat[:] = 0.0
-        passes = _add_gradients(
-            counts, sampled, table.forms, c, work, ledger, draws, gradient
-        )
-        pass_back(h, histories[h], table, ledger, gradient)
-        for e in range(len(job.jacobian)):
-            slope = job.jacobian[e]
-            out.scores[h, slope.parameter] += slope.value * flat[slope.entry] / passes
+    work, ledger = allocate(histories[start:stop], c)
+    (n, m), steps = work.cross.shape, len(work.moves)
+    draws = allocate_draws(n, m, steps, job.pairs) if job.pairs else _NO_DRAWS
+    flat = np.empty(sum(part.size for part in c))
+    gradient = c.unflatten(flat) if job.differentiate else c
+    _integrate(
+        histories, start, stop, table, c, job, out, work, ledger, draws, gradient, flat
+    )

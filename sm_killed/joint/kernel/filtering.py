@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tables import Floats, Integers
+from ...core.tables import Floats
 from .compiling import helper, inlined, on_stack
 from .factors import GAUSSIAN, first_guess, is_approximated
 from .records import Coefficients, Ledger, Work
-from .transitions import FORMS
 
 
 @inlined
@@ -196,15 +195,13 @@ def smooth(n: int, work: Work) -> None:
 def _differentiate_gap(
     m: int,
     s: Any,
-    forms: Integers,
-    of_gap: Floats,
     score: Floats,
     information: Floats,
-    c: Coefficients,
     work: Work,
-    gradient: Coefficients,
+    by_move: Floats,
+    by_noise: Floats,
 ) -> None:
-    """Add the derivatives through the transition that leads to site `s`."""
+    """Add the derivatives by the transition and the noise that lead to site `s`."""
     outer, moved_cov = on_stack((m, m)), on_stack((m, m))
     _multiply(m, work.moves[work.sites[s].step, 0], work.covs[s], moved_cov)
     for i in range(m):
@@ -212,26 +209,17 @@ def _differentiate_gap(
             outer[i, j] = score[i] * score[j] - information[i, j]
     for i in range(m):
         for j in range(m):
-            by_move, by_noise = score[i] * work.means[s, j], 0.5 * outer[i, j]
+            total = score[i] * work.means[s, j]
             for k in range(m):
-                by_move += outer[i, k] * moved_cov[j, k]
-            move, noise = forms[0, i, j], forms[1, i, j]
-            gradient.transition[i, j] += by_move * of_gap[0, move]
-            gradient.state_cov[i, j] += by_noise * of_gap[0, noise]
-            if move > FORMS:  # of a rate other than zero
-                by_rate = by_move * c.transition[i, j] * of_gap[1, move]
-                gradient.rates[(move - 1) // FORMS] += by_rate
-            if noise > FORMS:
-                by_rate = by_noise * c.state_cov[i, j] * of_gap[1, noise]
-                gradient.rates[(noise - 1) // FORMS] += by_rate
+                total += outer[i, k] * moved_cov[j, k]
+            by_move[i, j] += total
+            by_noise[i, j] += 0.5 * outer[i, j]
 
 
 @inlined
 def _differentiate(
     m: int,
     n: int,
-    forms: Integers,
-    c: Coefficients,
     work: Work,
     ledger: Ledger,
     gradient: Coefficients,
@@ -244,9 +232,11 @@ def _differentiate(
         ahead, shrink = _look_ahead(m, cross, score, information, bent)
         gain = site.gain
         pull, weight = site.pull - gain * ahead, gain + gain * gain * shrink
-        by_noise = 0.5 * (pull * pull - weight)
+        by_variance = 0.5 * (pull * pull - weight)
         ledger.by_offset[s] += pull
-        ledger.by_scale[s] += by_noise if site.kind == GAUSSIAN else site.by_dispersion
+        ledger.by_scale[s] += (
+            by_variance if site.kind == GAUSSIAN else site.by_dispersion
+        )
         for i in range(m):
             total = pull * work.means[after, i] - gain * cross[i]
             for j in range(m):
@@ -256,10 +246,11 @@ def _differentiate(
             m, work.loadings[s], gain, pull, weight, bent, score, information
         )
         if site.step:
-            of_gap = ledger.forms[site.step]
-            _differentiate_gap(
-                m, s, forms, of_gap, score, information, c, work, gradient
+            by_move, by_noise = (
+                ledger.by_moves[site.step, 0],
+                ledger.by_moves[site.step, 1],
             )
+            _differentiate_gap(m, s, score, information, work, by_move, by_noise)
             _back_over_gap(m, work.moves[site.step, 0], score, information)
     for i in range(m):
         gradient.initial_mean[i] += score[i]
@@ -272,19 +263,19 @@ def _differentiate(
 @helper
 def differentiate(
     n: int,
-    forms: Integers,
-    c: Coefficients,
     work: Work,
     ledger: Ledger,
     gradient: Coefficients,
 ) -> None:
     """Add the gradient of the filtered log integral.
 
-    That by the state's own coefficients goes to `gradient`, and that by each site's
-    offset, scale and loading to `ledger`.
+    That by the state's first law goes to `gradient`. That by each transition, and by
+    each site's offset, scale and loading, goes to `ledger`.
     """
-    m = len(c.initial_mean)
-    if m == 2:
-        _differentiate(np.int64(2), n, forms, c, work, ledger, gradient)
+    m = work.loadings.shape[1]
+    if m == 1:
+        _differentiate(np.int64(1), n, work, ledger, gradient)
+    elif m == 2:
+        _differentiate(np.int64(2), n, work, ledger, gradient)
     else:
-        _differentiate(m, n, forms, c, work, ledger, gradient)
+        _differentiate(m, n, work, ledger, gradient)

@@ -88,6 +88,14 @@ class Coefficients(NamedTuple):
         """Return all the numbers as one vector."""
         return np.concatenate([part.ravel() for part in self])
 
+    def unflatten(self, flat: Any) -> "Coefficients":
+        """Return views of a vector, in the shapes of these coefficients."""
+        views, start = [], 0
+        for part in self:
+            views.append(flat[start : start + part.size].reshape(part.shape))
+            start += part.size
+        return Coefficients(*views)
+
     def with_predictors(self, loading: Floats) -> "Coefficients":
         """Return the coefficients with more predictors, whose offsets are zero."""
 
@@ -185,7 +193,7 @@ class Work(NamedTuple):
     """Scratch space for filtering and smoothing one history."""
 
     sites: Any
-    approximated: Integers  # the positions of the non-Gaussian factors
+    approximated: Any  # the positions of the non-Gaussian factors
     loadings: Floats  # (sites, m)
     means: Floats  # (sites + 1, m): the start, then the state after each site
     covs: Floats  # (sites + 1, m, m)
@@ -197,13 +205,14 @@ class Ledger(NamedTuple):
     """Scratch space for going between the table and one history, in both directions."""
 
     times: Floats  # (sites,), in order
-    serials: Integers  # (sites,): each site's number, counting section by section
-    positions: Integers  # (sites,): the inverse of `serials`
+    serials: Any  # (sites,): each site's number, counting section by section
+    positions: Any  # (sites,): the inverse of `serials`
     forms: Floats  # (steps + 1, 2, forms): functions of the gap, and by log rate
     shifts: Floats  # (predictors,)
     by_offset: Floats  # (sites,): the derivatives of the log integral
     by_scale: Floats  # (sites,)
     by_loading: Floats  # (sites, m)
+    by_moves: Floats  # as `Work.moves`
 
 
 class Draws(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from ...core.tables import Floats
 from .compiling import (
     add,
-    allocating,
+    clear,
     dot,
     exp,
     fill,
@@ -39,29 +39,26 @@ _SQUARE, _EXPONENTIAL = range(2)
 _TRUE_LAW, _GAUSSIAN_LAW = range(2)
 
 
-@allocating
-def allocate_draws(work: Work, pairs: int) -> Draws:
-    """Return scratch space for sampling the histories that `work` has room for."""
-    (n, m), lanes = work.cross.shape, min(pairs // 4, MAX_LANES)
-    states, weights = np.empty((3, m, lanes)), np.empty((2, 2, lanes))
-    by_site, by_lane = np.empty((3, n, lanes)), np.empty((4, lanes))
+def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
+    """Return scratch space for sampling `n` sites, with `m` states."""
+    lanes = min(pairs // 4, MAX_LANES)
     return Draws(
-        roots=np.empty((len(work.moves), m, m)),
+        roots=np.empty((steps, m, m)),
         precisions=np.empty(n),
-        state=states[0],
-        spare=states[1],
-        last_state=states[2],
-        signals=by_site[0],
+        state=np.empty((m, lanes)),
+        spare=np.empty((m, lanes)),
+        last_state=np.empty((m, lanes)),
+        signals=np.empty((n, lanes)),
         statistics=np.empty((n, 2, 3, lanes)),
-        true_weights=weights[0],
-        gaussian_weights=by_lane[0],
-        signed_roots=weights[1],
-        linear=by_lane[1],
-        square=by_lane[2],
+        true_weights=np.empty((2, lanes)),
+        gaussian_weights=np.empty(lanes),
+        signed_roots=np.empty((2, lanes)),
+        linear=np.empty(lanes),
+        square=np.empty(lanes),
         sums=np.empty((n, 2, 4)),
-        slope_sketch=by_site[1],
-        signal_sketch=by_site[2],
-        unit_sketch=by_lane[3],
+        slope_sketch=np.empty((n, lanes)),
+        signal_sketch=np.empty((n, lanes)),
+        unit_sketch=np.empty(lanes),
     )
 
 
@@ -92,7 +89,7 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
     m, lanes = draws.state.shape
     pulls = draws.statistics  # free until the draws are weighed
     error, spare = draws.state, draws.spare
-    error[:] = 0.0
+    clear(error, m)
     for s in range(-1, n):  # -1 is the start
         step = work.sites[s].step if s >= 0 else 0
         if step:
@@ -118,7 +115,7 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
         fill(draws.last_state[i], 1.0, error[i])
 
     score = error
-    score[:] = 0.0
+    clear(score, m)
     for s in range(n - 1, -1, -1):
         site, signal, pull = work.sites[s], draws.signals[s], pulls[s, 0, 0]
         for i in range(m):
@@ -264,10 +261,10 @@ def _begin(n: int, factors: int, steps: int, work: Work, draws: Draws) -> None:
         site = work.sites[s]
         site.slope -= site.precision * (site.mean - site.center)
         site.center, draws.precisions[s] = site.mean, site.precision
-    draws.sums[:n] = 0.0
-    draws.slope_sketch[:n] = 0.0
-    draws.signal_sketch[:n] = 0.0
-    draws.unit_sketch[:] = 0.0
+    clear(draws.sums, n)
+    clear(draws.slope_sketch, n)
+    clear(draws.signal_sketch, n)
+    clear(draws.unit_sketch, len(draws.unit_sketch))
 
 
 @inlined

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.parallel import compiled
 from ...core.tables import Floats
-from .compiling import allocating, dot, square_root
+from .compiling import dot, helper, square_root
 from .forecasting import MOST_LOG_HAZARD
-from .records import Coefficients, SiteTable
-from .sites import allocate, lay_out
+from .records import Coefficients, Ledger, SiteTable, Work
+from .sites import lay_out
 
 
-@allocating
+@helper
 def _draw(mean: Floats, root: Floats, rng: Any, out: Floats) -> None:
     """Draw from a Gaussian law with a lower triangular root. `mean` is used up."""
     for j in range(len(mean)):
@@ -23,7 +23,7 @@ def _draw(mean: Floats, root: Floats, rng: Any, out: Floats) -> None:
         out[j] = mean[j]
 
 
-@allocating
+@helper
 def _pick(hazards: Floats, total: float, rng: Any) -> int:
     """Pick one of some hazards, in proportion."""
     place, left = len(hazards) - 1, rng.random() * total
@@ -38,6 +38,8 @@ def simulate_histories(
     histories: Any,
     table: SiteTable,
     c: Coefficients,
+    work: Work,
+    ledger: Ledger,
     observed: int,
     at_risk: int,
     background: Floats,
@@ -50,6 +52,8 @@ def simulate_histories(
 
     Parameters
     ----------
+    work, ledger
+        From `sites.allocate`.
     observed, at_risk : int
         Two sections of the table. The sites of the second are Poisson processes, each
         over a stretch of time whose log is its `known`. Those at one time compete.
@@ -63,7 +67,6 @@ def simulate_histories(
     states : (histories, m)
         Filled with the last states.
     """
-    work, ledger = allocate(histories, 0, len(histories), c)
     m, log_widths = len(c.initial_mean), table.sections[at_risk].known
     root, mean, hazards = np.empty((m, m)), np.empty(m), np.empty(len(background))
     for h in range(len(histories)):
@@ -90,9 +93,11 @@ def simulate_histories(
             width = math.exp(log_widths[site.source])
             hazards[competitor] = math.exp(min(signal, MOST_LOG_HAZARD))
             hazards[competitor] += background[competitor] * width
-            competitor = (competitor + 1) % len(hazards)
-            if competitor == 0:  # all have had their turn
-                total = hazards.sum()
+            competitor += 1
+            if competitor == len(hazards):  # all have had their turn
+                competitor, total = 0, 0.0
+                for k in range(len(hazards)):
+                    total += hazards[k]
                 if total > allowance:
                     events[h, 0] = _pick(hazards, total, rng)
                     events[h, 1] = elapsed + width * allowance / total

@@ -5,39 +5,36 @@ from typing import Any
 import numpy as np
 
 from ...core.tables import Integers
-from .compiling import allocating, helper, inlined
+from .compiling import helper, inlined
 from .factors import is_approximated, prepare
 from .records import SITE, Coefficients, Ledger, SiteTable, Work
 from .transitions import FORMS, fill_forms
 
 
-@allocating
-def allocate(
-    histories: Any, start: int, stop: int, c: Coefficients
-) -> tuple[Work, Ledger]:
+def allocate(histories: Any, c: Coefficients) -> tuple[Work, Ledger]:
     """Return scratch space for the longest of some histories."""
-    m, n = len(c.initial_mean), 1
-    for h in range(start, stop):
-        n = max(n, histories[h].sites)
+    m, n = len(c.initial_mean), int(histories["sites"].max(initial=1))
     steps = n + 1 if len(c.rates) else 2
+    # Positions are unsigned, which spares numba a test for counting from the end.
     work = Work(
-        np.empty(n, SITE),
-        np.empty(n, np.int64),
-        np.empty((n, m)),
-        np.empty((n + 1, m)),
-        np.empty((n + 1, m, m)),
-        np.empty((n, m)),
-        np.empty((steps, 2, m, m)),
+        sites=np.empty(n, SITE),
+        approximated=np.empty(n, np.uint32),
+        loadings=np.empty((n, m)),
+        means=np.empty((n + 1, m)),
+        covs=np.empty((n + 1, m, m)),
+        cross=np.empty((n, m)),
+        moves=np.empty((steps, 2, m, m)),
     )
     ledger = Ledger(
-        np.empty(n),
-        np.empty(n, np.int64),
-        np.empty(n, np.int64),
-        np.empty((steps, 2, 1 + FORMS * len(c.rates))),
-        np.empty(len(c.scale)),
-        np.empty(n),
-        np.empty(n),
-        np.empty((n, m)),
+        times=np.empty(n),
+        serials=np.empty(n, np.uint32),
+        positions=np.empty(n, np.uint32),
+        forms=np.empty((steps, 2, 1 + FORMS * len(c.rates))),
+        shifts=np.empty(len(c.scale)),
+        by_offset=np.empty(n),
+        by_scale=np.empty(n),
+        by_loading=np.empty((n, m)),
+        by_moves=np.empty((steps, 2, m, m)),
     )
     return work, ledger
 
@@ -77,7 +74,7 @@ def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
             times[there], serials[there] = time, n + new
         n += count
     for s in range(n):
-        ledger.positions[np.uint64(serials[s])] = s
+        ledger.positions[serials[s]] = s
     return n
 
 
@@ -91,7 +88,7 @@ def _fill(
         for row in range(
             np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
         ):
-            s, predictor = np.uint64(ledger.positions[serial]), sites.predictor[row]
+            s, predictor = ledger.positions[serial], sites.predictor[row]
             serial += np.uint64(1)
             offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
             offset = ledger.shifts[predictor]
@@ -161,11 +158,42 @@ def lay_out(
     return n, factors, steps
 
 
+@inlined
+def _pass_back_moves(
+    steps: int, forms: Integers, c: Coefficients, ledger: Ledger, gradient: Coefficients
+) -> None:
+    m = len(c.initial_mean)
+    for step in range(1, steps + 1):
+        of_gap = ledger.forms[step]
+        for i in range(m):
+            for j in range(m):
+                by_move, by_noise = (
+                    ledger.by_moves[step, 0, i, j],
+                    ledger.by_moves[step, 1, i, j],
+                )
+                move, noise = np.uint64(forms[0, i, j]), np.uint64(forms[1, i, j])
+                gradient.transition[i, j] += by_move * of_gap[0, move]
+                gradient.state_cov[i, j] += by_noise * of_gap[0, noise]
+                if move > FORMS:  # of a rate other than zero
+                    by_rate = by_move * c.transition[i, j] * of_gap[1, move]
+                    gradient.rates[(forms[0, i, j] - 1) // FORMS] += by_rate
+                if noise > FORMS:
+                    by_rate = by_noise * c.state_cov[i, j] * of_gap[1, noise]
+                    gradient.rates[(forms[1, i, j] - 1) // FORMS] += by_rate
+
+
 @helper
 def pass_back(
-    h: int, history: Any, table: SiteTable, ledger: Ledger, gradient: Coefficients
+    h: int,
+    history: Any,
+    steps: int,
+    table: SiteTable,
+    c: Coefficients,
+    ledger: Ledger,
+    gradient: Coefficients,
 ) -> None:
-    """Add the derivatives by each site's numbers to those by the coefficients."""
+    """Add the ledger's derivatives to those by the coefficients."""
+    _pass_back_moves(steps, table.forms, c, ledger, gradient)
     stretches, by_shift, serial = table.stretches[h], ledger.shifts, np.uint64(0)
     for predictor in range(len(by_shift)):
         by_shift[predictor] = 0.0
@@ -173,7 +201,7 @@ def pass_back(
         for row in range(
             np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
         ):
-            s, predictor = np.uint64(ledger.positions[serial]), sites.predictor[row]
+            s, predictor = ledger.positions[serial], sites.predictor[row]
             serial += np.uint64(1)
             offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
             by_offset = ledger.by_offset[s]

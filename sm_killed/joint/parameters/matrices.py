@@ -27,11 +27,11 @@ class Matrices:
 
     def __init__(self, dynamics: Dynamics, markers: int, causes: int) -> None:
         own = dynamics.parameters
-        self._structure, self._names = dynamics.structure, [p.name for p in own]
+        self._of_named, self._names = dynamics.structure, [p.name for p in own]
         self._low, self._high = np.reshape([p.bounds for p in own], (-1, 2)).T
         self._floors = np.array([p.size * (p.kind != "positive") for p in own])
         self._each = np.eye(len(own), dtype=bool)
-        start = self._structure({p.name: float(p.start) for p in own})
+        start = self._structure([float(p.start) for p in own])
         m = self.states = len(np.atleast_2d(start.transition))
         if m > MAX_STATES or causes > MAX_STATES:
             raise SizeError(
@@ -43,10 +43,12 @@ class Matrices:
 
     def at(self, values: Floats) -> Floats:
         """Return the entries at the structure's parameters."""
-        return self._at_each(values[None])[0]
+        return np.concatenate(
+            [0.0, *self._parts(self._structure(values.tolist()))], axis=None
+        )
 
-    def slopes(self, values: Floats) -> Floats:
-        """Return the entries' derivatives, as (entries, parameters).
+    def with_slopes(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return the entries, and their derivatives as (entries, parameters).
 
         A structure's entries are simple in each parameter, so differences are exact or
         nearly so. Complex steps would fail silently in users' own structures.
@@ -54,16 +56,20 @@ class Matrices:
         step = _RELATIVE_STEP * np.maximum(np.abs(values), self._floors)
         down = np.maximum(values - step, self._low)
         up = np.minimum(values + step, self._high)
-        above = self._at_each(np.where(self._each, up, values))
-        below = self._at_each(np.where(self._each, down, values))
-        return (above - below).T / (up - down)
+        moved = np.where(self._each, up, values), np.where(self._each, down, values)
+        batch = np.vstack([values, *moved])
+        parts = [self._parts(self._structure(row)) for row in batch.tolist()]
+        # One conversion for each matrix, of all its values, takes half the time.
+        columns = [
+            np.array(each, float).reshape(len(batch), -1)
+            for each in zip(*parts, strict=True)
+        ]
+        entries = np.hstack([np.zeros((len(batch), 1)), *columns])
+        above, below = entries[1 : 1 + len(values)], entries[1 + len(values) :]
+        return entries[0], (above - below).T / (up - down)
 
-    def _at_each(self, batch: Floats) -> Floats:
-        parts = []
-        for values in batch.tolist():
-            structure = self._structure(dict(zip(self._names, values, strict=True)))
-            parts += [0.0, *self._parts(structure)]
-        return np.concatenate(parts, axis=None, dtype=float).reshape(len(batch), -1)
+    def _structure(self, values: list[float]) -> Structure:
+        return self._of_named(dict(zip(self._names, values, strict=True)))
 
     def _parts(self, s: Structure) -> list[Any]:
         cov = self._zeros if s.initial_cov is None else s.initial_cov

@@ -96,8 +96,7 @@ class Specification:
 
     def differentiate(self, params: Floats) -> tuple[Coefficients, Any]:
         """Return the kernel's numbers, and their nonzero derivatives."""
-        entries = self._matrices.at(params[self.structural])
-        slopes = self._matrices.slopes(params[self.structural])
+        entries, slopes = self._matrices.with_slopes(params[self.structural])
         rates = self._matrices.positions["rates"]
         slopes[rates] /= np.maximum(entries[rates, None], 1e-300)  # of their logs
 
@@ -239,12 +238,7 @@ class Specification:
 
         # The rows of the Jacobian, in the coefficients' own shapes.
         flat = self._sources.flatten()
-        ends = np.cumsum([part.size for part in self._sources])
-        rows = np.split(np.arange(len(flat)), ends[:-1])
-        self._rows = Coefficients._make(
-            row.reshape(part.shape)
-            for row, part in zip(rows, self._sources, strict=True)
-        )
+        self._rows = self._sources.unflatten(np.arange(len(flat)))
         direct = self._rows.offset.min()
         self._structure_sources = flat[:direct]
         self._constant_jacobian = np.zeros((len(flat), len(self.names)))

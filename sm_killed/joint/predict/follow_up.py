@@ -37,14 +37,16 @@ def draw_follow_up(panel: Panel, count: int, rng: np.random.Generator) -> Floats
 class _Pattern(NamedTuple):
     """How some subjects' visits go on: their `own` rows, and then `more`.
 
-    Those repeat, in turn, the `cycle` rows that start at row `repeated`.
+    Those repeat, in turn, the `cycle` rows that start at row `repeated`. `time_of`
+    gives their times, from each one's owner, its number among the owner's later rows,
+    the whole cycles before it, and the time of the row that it copies.
     """
 
     own: Integers
     more: Integers
     repeated: Integers
     cycle: Integers
-    time_of: Any  # of the later rows, from their owner, their number and the row copied
+    time_of: Any
 
 
 def _repeat_steps(panel: Panel, copied: Integers, stop: Floats) -> _Pattern:
@@ -55,9 +57,10 @@ def _repeat_steps(panel: Panel, copied: Integers, stop: Floats) -> _Pattern:
     period = np.maximum(end - entry, 1)
     more = cycle * np.ceil(np.maximum(stop - end, 0) / period).astype(np.int64)
 
-    def time_of(owner: Integers, number: Integers, rows: Integers) -> Floats:
-        laps = number // np.maximum(cycle, 1)[owner]
-        return panel.row_time[rows] + (laps + 1) * period[owner]
+    def time_of(
+        owner: Integers, number: Integers, laps: Integers, then: Floats
+    ) -> Floats:
+        return then + (laps + 1) * period[owner]
 
     own = repeated + cycle - panel.row_start[copied]
     return _Pattern(own, more, repeated, cycle, time_of)
@@ -74,40 +77,58 @@ def _keep_mean_gap(panel: Panel, copied: Integers, stop: Floats) -> _Pattern:
     skipped = np.floor(np.maximum(panel.known.duration[copied] - last, 0) / gap)
     more = np.maximum(np.floor((stop - last) / gap) - skipped, 0).astype(np.int64)
 
-    def time_of(owner: Integers, number: Integers, rows: Integers) -> Floats:
+    def time_of(
+        owner: Integers, number: Integers, laps: Integers, then: Floats
+    ) -> Floats:
         return last[owner] + (skipped[owner] + number + 1) * gap[owner]
 
     return _Pattern(own, more, first, own, time_of)
 
 
-def schedule_visits(
-    panel: Panel, copied: Integers, stop: Floats
-) -> tuple[Panel, Integers]:
-    """Return copies' visits up to `stop`, and the rows that they copy.
+class Schedule(NamedTuple):
+    """Visits whose markers are yet to be drawn, and the fitted rows they copy."""
 
-    Each visit copies one row's pattern of measurements, and one row's covariates.
-    """
+    panel: Panel
+    rows: Integers  # for its pattern of measurements
+    held: Integers  # for its covariates, which keep their last value past the end
+
+
+def schedule_visits(panel: Panel, copied: Integers, stop: Floats) -> Schedule:
+    """Return the visits of copies of some subjects, up to `stop`."""
     go_on = _repeat_steps if panel.layout.axis.step else _keep_mean_gap
     pattern = go_on(panel, copied, stop)
     counts = pattern.own + np.maximum(pattern.more, pattern.own == 0)
     owner = np.repeat(np.arange(len(copied)), counts)
-    number = ranges(-pattern.own, counts)  # negative among the subject's own rows
-    is_own, last = number < 0, panel.row_start[copied + 1][owner] - 1
-    own_rows = (panel.row_start[copied] + pattern.own)[owner] + number
-    later_rows = pattern.repeated[owner] + number % np.maximum(pattern.cycle, 1)[owner]
-    rows = np.minimum(np.where(is_own, own_rows, later_rows), last)
+    rows, last = (
+        ranges(panel.row_start[copied], counts),
+        panel.row_start[copied + 1] - 1,
+    )
+
+    added = counts - pattern.own
+    later = ranges(np.cumsum(counts) - added, added)
+    whose, number = owner[later], ranges(np.zeros_like(added), added)
+    laps, place = np.divmod(number, np.maximum(pattern.cycle, 1)[whose])
+    held = rows.copy()
+    held[later] = last[whose]
+    rows[later] = np.minimum(pattern.repeated[whose] + place, held[later])
     time = panel.row_time[rows]
-    time[~is_own] = pattern.time_of(owner[~is_own], number[~is_own], rows[~is_own])
+    time[later] = pattern.time_of(whose, number, laps, time[later])
+
     keep = (time <= stop[owner]) | (np.diff(owner, prepend=-1) > 0)
-    copies = np.column_stack([rows, np.where(is_own, rows, last)])[keep]
-    return _panel_of_visits(panel, copied, owner[keep], time[keep], copies), copies
+    rows, held = rows[keep], held[keep]
+    visits = _panel_of_visits(panel, copied, owner[keep], time[keep], rows, held)
+    return Schedule(visits, rows, held)
 
 
 def _panel_of_visits(
-    panel: Panel, copied: Integers, owner: Integers, time: Floats, copies: Integers
+    panel: Panel,
+    copied: Integers,
+    owner: Integers,
+    time: Floats,
+    rows: Integers,
+    held: Integers,
 ) -> Panel:
-    """Return the panel of scheduled visits, whose markers are yet to be drawn."""
-    layout, (rows, held) = panel.layout, copies.T
+    layout = panel.layout
     obs, edges = gather(
         np.searchsorted(panel.obs_row, np.arange(len(panel.rows) + 1)), rows
     )

@@ -15,6 +15,7 @@ from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
 from ..data.panel import Panel
 from ..kernel.simulating import simulate_histories
+from ..kernel.sites import allocate
 from ..likelihood.sites import MEASUREMENTS, SURVIVAL, Origins, Probes, SiteBuilder
 from .follow_up import EVENT, as_recorded, coarsen, draw_follow_up, schedule_visits
 from .posterior import Posterior
@@ -128,6 +129,7 @@ def _draw_stage(
         histories.records,
         histories.table,
         posterior.onward,
+        *allocate(histories.records, posterior.onward),
         MEASUREMENTS,
         SURVIVAL,
         posterior.makeham,
@@ -149,7 +151,7 @@ def _live(
     for stage in range(_STAGES):
         reach = min(layout.follow_up[1] * 2**stage, layout.axis.limit)
         stop = np.minimum(censor[alive], reach)
-        schedule, rows = schedule_visits(posterior.panel, copied[alive], stop)
+        schedule, rows, held = schedule_visits(posterior.panel, copied[alive], stop)
         drawn = _draw_stage(posterior, schedule, stop, origins, rng)
         died = drawn.cause >= 0
         death = layout.axis.round_up(np.minimum(start + drawn.lived, stop))
@@ -161,9 +163,7 @@ def _live(
             wanted |= is_first | (schedule.row_time == 0)
         visits = _measure(posterior, schedule, drawn.signals, rng)
         who = alive[schedule.row_subject]
-        pieces.append(
-            visits.assign(_who=who, _row=rows[:, 0], _held=rows[:, 1])[wanted]
-        )
+        pieces.append(visits.assign(_who=who, _row=rows, _held=held)[wanted])
 
         going = ~died & (censor[alive] > reach)
         alive, start = alive[going], reach
