@@ -6,13 +6,13 @@ and `inference`, which `results` presents. The mixture itself is found by
 `sm_killed.mixing`, to which `likelihood.mixture` gives the lifetimes' kernel.
 """
 
+from ..core.inference.profile import Profile
+from ..core.inference.wald import HypothesisTest
 from .data.life_tables import EarlyHazard, early_hazard, life_table
 from .gamma import GammaFrailty, GammaFrailtyResults
 from .inference.bootstrap import Bootstrap
-from .inference.profile import Profile
 from .inference.spacings import SpacingsTest
 from .mixture import FrailtyMixture
-from .results.estimates import HypothesisTest
 from .results.mixture import FrailtyMixtureResults
 
 __all__ = [

@@ -317,10 +317,6 @@ class FrailtyModel:
         """The parameters, other than coefficients, that must be above zero."""
         return list(compress(self._shape_names, self._exposure.family.is_positive))
 
-    @property
-    def _shape_name(self) -> str:
-        return self._shape_names[0]
-
     def _coefficient(self, name: str) -> int:
         if name not in self.exog_names:
             raise ValueError(

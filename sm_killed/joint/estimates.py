@@ -15,14 +15,8 @@ from statsmodels.tsa.statespace.mlemodel import MLEResults
 from .. import storage
 from ..core import tables
 from ..core.inference.clusters import Leverage, one_cluster_problem
-from ..core.inference.covariance import (
-    check_alpha,
-    critical_value,
-    mask_unidentified,
-    select_covariance,
-    two_sided_pvalue,
-)
-from ..core.inference.hypotheses import f_form, read_restrictions, wald_statistic
+from ..core.inference.covariance import check_alpha, mask_unidentified
+from ..core.inference.wald import Wald
 from ..core.parallel import Seed
 from ..core.reporting import moments
 from ..core.tables import Floats
@@ -32,7 +26,7 @@ from .data.panel import Panel
 from .fit.record import Fit
 from .parameters.reparameterization import Reparameterization
 from .predict.posterior import Posterior
-from .profile import profile_interval
+from .profile import profile_intervals
 
 if TYPE_CHECKING:
     from .models.killed import KilledStateSpace
@@ -143,32 +137,29 @@ class Estimates(MLEResults):
 
         It is NaN for a parameter that is fixed, unidentified or on its boundary.
         """
-        return select_covariance(
-            self.cov_params_default, r_matrix, column, scale, cov_p, other
-        )
+        return self._wald.cov_params(r_matrix, column, scale, cov_p, other)
 
-    @cached_property
+    @property
     def bse(self) -> pd.Series:
         """The standard errors."""
-        return pd.Series(np.sqrt(np.diag(self.cov_params_default)), self.param_names)
+        return self._wald.bse
 
     @property
     def tvalues(self) -> pd.Series:
         """The estimates over their standard errors."""
-        return self.params / self.bse
+        return self._wald.tvalues
 
     zvalues = tvalues
 
-    @cached_property
+    @property
     def df_inference(self) -> pd.Series:
         """Each estimate's degrees of freedom, which are infinite without clusters."""
-        freedom = self._freedom_of_each(np.eye(len(self.params)))
-        return pd.Series(freedom, self.param_names).where(self.bse.notna())
+        return self._wald.df_inference
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values, from the normal law or, with clusters, Student's t."""
-        return two_sided_pvalue(self.tvalues, self.df_inference)
+        return self._wald.pvalues
 
     def conf_int(
         self, alpha: float = 0.05, cols: Any = None, method: str = "wald"
@@ -194,44 +185,27 @@ class Estimates(MLEResults):
             for n in names
         ]
         self.model._check_names(dict.fromkeys(names))
-        if method == "profile":
-            ends = [
-                (np.nan, np.nan)
-                if name in self.fixed_params
-                else profile_interval(self, name, alpha)
-                for name in names
-            ]
-            return pd.DataFrame(ends, names)
-        value, kinds = (
-            self._fit.params,
-            np.array([p.kind for p in self._spec.parameters]),
+        if method == "wald":
+            return self._wald.conf_int(alpha).loc[names]
+        return profile_intervals(
+            self.model._live,
+            self._fit,
+            names,
+            alpha,
+            oim=self.cov_params_oim,
+            robust=self._robust,
         )
-        width = np.outer([-1, 1], critical_value(alpha, self.df_inference) * self.bse)
-        with np.errstate(all="ignore"):
-            logged = value * np.exp(width / value)
-            bounded = np.tanh(np.arctanh(value) + width / (1 - value**2))
-        choices = [kinds == "real", kinds == "correlation"]
-        interval = np.select(choices, [value + width, bounded], logged)
-        return pd.DataFrame(interval.T, self.param_names).loc[names]
 
     def t_test(
         self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
     ) -> ContrastResults:
         """Test linear hypotheses one by one, such as ``"ar = 0.5"``."""
-        matrix, target = read_restrictions(r_matrix, self.param_names)
-        effect = matrix @ self._fit.params
-        sd = np.sqrt(np.diag(self.cov_params(matrix, cov_p=cov_p)))
-        found = {"effect": effect, "sd": sd}
-        if not (self.use_t if use_t is None else use_t):
-            statistic = (effect - target) / sd
-            return ContrastResults(
-                statistic=statistic,
-                df_denom=self.df_resid,
-                distribution="norm",
-                **found,
-            )
-        freedom = self._freedom_of_each(matrix) if self.use_t else self.df_resid
-        return ContrastResults(t=(effect - target) / sd, df_denom=freedom, **found)
+        return self._wald.t_contrasts(
+            r_matrix,
+            cov_p=cov_p,
+            use_t=self.use_t if use_t is None else use_t,
+            df_resid=self.df_resid,
+        )
 
     def wald_test(
         self,
@@ -247,31 +221,31 @@ class Estimates(MLEResults):
         The keywords are statsmodels'. With clusters, the default is an F test with
         their degrees of freedom.
         """
-        matrix, target = read_restrictions(r_matrix, self.param_names)
-        distance = matrix @ self._fit.params - target
-        size = df_constraints or len(matrix)
-        if invcov is None:
-            value = wald_statistic(distance, self.cov_params(matrix, cov_p=cov_p))
-        else:
-            value = float(distance @ invcov @ distance)
-        shaped = float if scalar else np.atleast_2d
-        if not (self.use_t if use_f is None else use_f):
-            return ContrastResults(
-                statistic=shaped(value), df_denom=size, distribution="chi2"
-            )
-        ratio, freedom = value / size, float(self.df_resid)
-        if self._leverage is not None:
-            ratio, freedom = f_form(value, size, self._leverage.freedom(matrix))
-        return ContrastResults(F=shaped(ratio), df_num=size, df_denom=freedom)
+        return self._wald.joint_contrast(
+            r_matrix,
+            cov_p=cov_p,
+            invcov=invcov,
+            use_f=self.use_t if use_f is None else use_f,
+            df_constraints=df_constraints,
+            scalar=scalar,
+            df_resid=self.df_resid,
+        )
 
     @cached_property
-    def _leverage(self) -> Leverage | None:
-        return None if self._fit.leverage is None else Leverage(**self._fit.leverage)
+    def _wald(self) -> Wald:
+        fit, kinds = self._fit, np.array([p.kind for p in self._spec.parameters])
+        return Wald(
+            pd.Series(fit.params, self.param_names),
+            self.cov_params_default,
+            is_positive=~np.isin(kinds, ["real", "correlation"]),
+            is_correlation=kinds == "correlation",
+            leverage=None if fit.leverage is None else Leverage(**fit.leverage),
+        )
 
-    def _freedom_of_each(self, combinations: Floats) -> Floats:
-        if self._leverage is None:
-            return np.full(len(combinations), np.inf)
-        return self._leverage.freedom_of_each(combinations)
+    @property
+    def _robust(self) -> Wald | None:
+        """The covariance that calibrates likelihood ratios, if it is a sandwich."""
+        return None if self.cov_type in ("oim", "opg") else self._wald
 
     @property
     def cautions(self) -> list[tuple[type[Warning], str]]:

@@ -1,160 +1,152 @@
-"""Profile likelihoods, and the intervals that they give."""
+"""How a joint model is refitted along one parameter, for its `Profile`."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ..core.inference.covariance import check_alpha, critical_value, find_edge
-from ..core.parallel import run_tasks
+from ..core.inference.profile import Profile, ProfilePoint, Wilks, read_values
+from ..core.inference.wald import Wald
 from ..core.tables import Floats
-from .fit.estimation import MAX_OPTIMIZER_PAIRS
+from .fit.estimation import MAX_OPTIMIZER_PAIRS, Fit
 from .fit.optimizer import maximize_from
-from .likelihood.marginal import Plan
+from .likelihood.marginal import Likelihood, Plan
 from .parameters.cholesky import pin_covariances
 from .parameters.reparameterization import Reparameterization
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+_MAXITER = 200  # for a refit, which starts from the estimate
 
-    from .estimates import Estimates
+# Without a standard error, steps are this share of a parameter's typical size. The
+# size is capped, since that of a parameter which the data do not bound can be vast.
+_SHARE_OF_SIZE, _LARGEST_SIZE = 0.1, 1e3
+
+# The default values span a wide interval, but stay within some standard errors of the
+# estimate, and short of the ends of the range, where the model may not hold.
+_DEFAULT_COUNT, _DEFAULT_ALPHA = 15, 0.005
+_FARTHEST, _SHARE_OF_RANGE = 8, 0.99
 
 
-class Profile:
-    """The log-likelihood along one parameter, maximized over the others.
+def profile(
+    likelihood: Likelihood,
+    fit: Fit,
+    name: str,
+    values: ArrayLike | None,
+    *,
+    oim: pd.DataFrame,
+    robust: Wald | None,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Profile:
+    """Profile a parameter.
+
+    `oim` is the inverse of the observed information. `robust` holds the covariance
+    that calibrates likelihood ratios, if the fit's is robust or clustered.
+    """
+    refits = _Refits.along(likelihood, fit, name)
+    wilks = _wilks(refits, oim, robust)
+    wilks.check_free()
+    points = _default_values(wilks) if values is None else read_values(values)
+    return Profile(wilks, refits.at, points, n_jobs=n_jobs, progress=progress)
+
+
+def profile_intervals(
+    likelihood: Likelihood,
+    fit: Fit,
+    names: list[str],
+    alpha: float,
+    *,
+    oim: pd.DataFrame,
+    robust: Wald | None,
+) -> pd.DataFrame:
+    """Return Wilks intervals, with NaN for a fixed parameter. See `profile`."""
+    tests = [_wilks(_Refits.along(likelihood, fit, n), oim, robust) for n in names]
+    ends = [t.interval(alpha) if t.is_free else (np.nan, np.nan) for t in tests]
+    return pd.DataFrame(ends, names)
+
+
+@dataclass(frozen=True)
+class _Refits:
+    """The fits along one parameter. Each starts from the estimate, in any order.
 
     Attributes
     ----------
-    name : str
-    values : ndarray
-    llf : Series
-        The log-likelihood at each value.
+    plan : Plan
+        The fit's nodes, with fewer draws.
+    correction : float
+        What the fit's own log-likelihood exceeds that under `plan` by.
     """
 
-    def __init__(
-        self,
-        results: "Estimates",
-        name: str,
-        values: Any = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        results.model._check_names({name: None})
-        if name in results.fixed_params:
-            raise ValueError(f"{name!r} was fixed. Profile a fit that frees it.")
-        self.name, self._results = name, results
-        self._position = results.param_names.index(name)
-        if values is None:
-            low, high = self.conf_int(0.005).clip(*self._reach)
-            values = np.linspace(low, high, 15)
-        self.values = np.array(values, dtype=float, ndmin=1)
-        if len(self.values) > 10_000:
-            raise ValueError("A profile takes at most 10,000 values.")
-        rows = run_tasks(
-            self._drop,
-            self.values.tolist(),
-            n_jobs=n_jobs,
-            progress=progress,
-            description="Profile",
-        )
-        self.llf = results.llf - pd.Series(
-            rows, pd.Index(self.values, name=name), float, "llf"
-        )
+    likelihood: Likelihood
+    fit: Fit
+    position: int
+    plan: Plan
+    correction: float
 
-    def __repr__(self) -> str:
-        return f"Profile likelihood\n{self.llf.to_string(float_format='{:.3f}'.format)}"
-
-    def conf_int(self, alpha: float = 0.05) -> pd.Series:
-        """Return the ``lower`` and ``upper`` ends of the values that are not rejected.
-
-        The ends are found by refitting. An end that the data do not bound is the end
-        of the parameter's range. With robust or clustered errors, the cutoff is scaled
-        by the design effect (Rao and Scott, 1981), and has their degrees of freedom.
-        """
-        check_alpha(alpha)
-        center, critical = self._results.params[self.name], self._critical(alpha)
-        low, high = self._results._spec.bounds[self._position]
-
-        def margin(value: float) -> float:
-            return critical - np.sqrt(2 * np.clip(self._drop(value), 0, 1e6))
-
-        step = critical * self._step
-        is_variance = self._results._spec.parameters[self._position].kind == "variance"
-        reaches_zero = is_variance and center < 2 * step and margin(low) >= 0
-        ends = (
-            low if reaches_zero else find_edge(margin, center, -step, low),
-            find_edge(margin, center, step, high),
-        )
-        return pd.Series(ends, ["lower", "upper"], name=self.name)
-
-    def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
-        """Plot the profile, with the level below which values are rejected."""
-        from ..plots.profile import profile
-
-        level = (-(self._critical(alpha) ** 2) / 2, f"{1 - alpha:.0%} interval")
-        return profile(
-            self.llf - self._results.llf, "Log-likelihood less its maximum", level, ax
-        )
-
-    def _critical(self, alpha: float) -> float:
-        """Return the root of the likelihood-ratio statistic that rejects a value."""
-        results, name = self._results, self.name
-        if results.cov_type in ("oim", "opg"):
-            return float(critical_value(alpha, np.inf))
-        effect = results.bse[name] ** 2 / results.cov_params_oim.loc[name, name]
-        freedom = results.df_inference[name]
-        if np.isnan(effect):  # on a boundary: take those of a typical parameter
-            effect = (results.bse**2 / np.diag(results.cov_params_oim)).median()
-            freedom = results.df_inference.median()
-        return float(critical_value(alpha, freedom) * np.sqrt(effect))
-
-    @cached_property
-    def _step(self) -> float:
-        error = np.sqrt(self._results.cov_params_oim.loc[self.name, self.name])
-        size = self._results._spec.parameters[self._position].size
-        return float(error if np.isfinite(error) else 0.1 * min(size, 1e3))
-
-    @property
-    def _reach(self) -> Floats:
-        low, high = self._results._spec.bounds[self._position]
-        center = self._results.params[self.name]
-        return np.array(
-            [
-                max(center - 8 * self._step, center + 0.99 * (low - center)),
-                min(center + 8 * self._step, center + 0.99 * (high - center)),
-            ]
-        )
-
-    @cached_property
-    def _top(self) -> tuple[Plan, float]:
-        """Return the fit's own plan, and the maximum under it."""
-        fit, likelihood = self._results._fit, self._results.model._live
-        rule = likelihood.spec.first_rule(fit.params)._replace(nodes=fit.nodes)
+    @classmethod
+    def along(cls, likelihood: Likelihood, fit: Fit, name: str) -> "_Refits":
+        spec = likelihood.spec
+        rule = spec.first_rule(fit.params)._replace(nodes=fit.nodes)
         plan = Plan(rule, min(fit.draws // 2, MAX_OPTIMIZER_PAIRS) * fit.corrected)
-        return plan, likelihood.evaluate(fit.params, plan).total
+        correction = fit.llf - likelihood.evaluate(fit.params, plan).total
+        bare = likelihood.of(likelihood.panel)  # small enough to send to workers
+        return cls(bare, fit, spec.names.index(name), plan, correction)
 
-    def _drop(self, value: float) -> float:
-        """Return how far the profile at a value lies below the maximum."""
-        fit, (plan, top) = self._results._fit, self._top
-        # Its own likelihood, because a search leaves its pseudo-observations behind.
-        likelihood = self._results.model._live.of(self._results._fitted_panel)
-        spec, start, free = likelihood.spec, fit.params.copy(), fit.free.copy()
-        start[self._position], free[self._position] = value, False
-        low, high = spec.bounds[self._position]
+    def at(self, value: float) -> ProfilePoint:
+        """Maximize over the other free parameters."""
+        spec = self.likelihood.spec
+        low, high = spec.bounds[self.position]
         if not low <= value <= high:
-            return np.inf
+            return ProfilePoint(-np.inf, converged=True)
+        start, free = self.fit.params.copy(), self.fit.free.copy()
+        start[self.position], free[self.position] = value, False
         start, free = pin_covariances(spec.blocks, start, free)
         inside = Reparameterization(spec, start, free).off_boundary(start)
         starts = [start] if np.allclose(inside, start, 1e-6, 0) else [start, inside]
-        return top - max(
-            maximize_from(likelihood, plan, s, free, 200)[0].value for s in starts
-        )
+        # Its own likelihood, because a search leaves its pseudo-observations behind.
+        likelihood = self.likelihood.of(self.likelihood.panel)
+        found = [
+            maximize_from(likelihood, self.plan, s, free, _MAXITER) for s in starts
+        ]
+        best, steps = max(found, key=lambda refit: refit[0].value)
+        return ProfilePoint(best.value + self.correction, steps < _MAXITER)
+
+    def llf(self, value: float) -> float:
+        """Return the profile log-likelihood."""
+        return self.at(value).llf
 
 
-def profile_interval(
-    results: "Estimates", name: str, alpha: float
-) -> tuple[float, ...]:
-    """Return the ends of a profile interval."""
-    return tuple(Profile(results, name, []).conf_int(alpha))
+def _wilks(refits: _Refits, oim: pd.DataFrame, robust: Wald | None) -> Wilks:
+    """Return the likelihood-ratio test of the parameter that some refits hold."""
+    spec, fit, position = refits.likelihood.spec, refits.fit, refits.position
+    parameter, (low, high) = spec.parameters[position], spec.bounds[position]
+    variances = np.diag(oim)
+    scale = np.sqrt(variances[position])
+    if not np.isfinite(scale):
+        scale = _SHARE_OF_SIZE * min(parameter.size, _LARGEST_SIZE)
+    effect, freedom = 1.0, np.inf
+    if robust is not None:
+        effects, freedoms = robust.bse**2 / variances, robust.df_inference
+        effect, freedom = effects.iloc[position], freedoms.iloc[position]
+        if np.isnan(effect):  # on a boundary: take those of a typical parameter
+            effect, freedom = effects.median(), freedoms.median()
+    return Wilks(
+        spec.names[position],
+        refits.llf,
+        estimate=fit.params[position],
+        maximum=fit.llf,
+        scale=scale,
+        limits=(low, high),
+        includes_lower=parameter.kind == "variance",
+        is_free=fit.free[position],
+        design_effect=effect,
+        freedom=freedom,
+    )
+
+
+def _default_values(wilks: Wilks) -> Floats:
+    farthest = _FARTHEST * wilks.scale
+    room = _SHARE_OF_RANGE * (np.array(wilks.limits) - wilks.estimate)
+    reach = wilks.estimate + room.clip(-farthest, farthest)
+    low, high = np.clip(wilks.interval(_DEFAULT_ALPHA), *reach)
+    return np.linspace(low, high, _DEFAULT_COUNT)

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEResults
 
+from ..core.inference.profile import Profile
 from ..core.reporting import Report
 from .checks import Checks
 from .models.adapter import refused
-from .profile import Profile
+from .profile import profile
 from .summary import summarize
 
 _AHEAD = "Use predict_survival, remaining_life or predict_marker."
@@ -57,7 +58,17 @@ class KilledResults(Checks):
         Left out, `values` span its 99.5 % interval. The result has ``values``,
         ``llf``, ``conf_int()`` and ``plot()``.
         """
-        return Profile(self, name, values, n_jobs, progress)
+        self.model._check_names({name: None})
+        return profile(
+            self.model._live,
+            self._fit,
+            name,
+            values,
+            oim=self.cov_params_oim,
+            robust=self._robust,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
 
     def apply(
         self,

@@ -1,13 +1,11 @@
 """Covariances and intervals of estimates, for every model."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from ..tables import Booleans, Floats
 
@@ -77,33 +75,3 @@ def select_covariance(
 def critical_value(alpha: float, freedom: ArrayLike) -> Floats:
     """Return the two-sided quantile of Student's t, which is normal at inf."""
     return -stdtrit(freedom, alpha / 2)
-
-
-def two_sided_pvalue(statistic: Any, freedom: ArrayLike) -> Any:
-    """Return the p-value of a t statistic."""
-    return 2 * stdtr(freedom, -np.abs(statistic))
-
-
-def find_edge(
-    margin: Callable[[float], float], inside: float, step: float, limit: float
-) -> float:
-    """Walk from an accepted value toward `limit`; return where `margin` turns negative.
-
-    If it never does, the answer is `limit`.
-    """
-    tolerance = 1e-3 * abs(step)
-    for _ in range(12):
-        outside = inside + step
-        if (limit - outside) * step <= 0:
-            outside = inside + 0.8 * (limit - inside)
-        if margin(outside) < 0:
-            return float(
-                brentq(
-                    margin,
-                    inside,
-                    outside,
-                    xtol=min(tolerance, 1e-2 * abs(outside - inside)),
-                )
-            )
-        inside, step = outside, 2 * step
-    return float(limit)

@@ -1,26 +1,25 @@
-"""Profiles of a coefficient or of the shape, and the intervals that they give."""
+"""How a frailty model is refitted along a coefficient or the shape, for its `Profile`.
+
+A profile by spacings, or one that has no maximum, inverts the spacings test in place of
+the likelihood-ratio test.
+"""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import stats
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
+from statsmodels.tools.sm_exceptions import ValueWarning
 
-from ...core.inference.covariance import check_alpha, critical_value, find_edge
-from ...core.parallel import run_tasks
+from ...core.inference.profile import Profile, ProfilePoint, Wilks, read_values
 from ...core.tables import Booleans, Floats
 from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
 from . import spacings
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Estimator = Callable[[Exposure, Floats, Booleans, Any], Estimate]
 
@@ -30,23 +29,51 @@ NO_MAXIMUM = (
     "gives the lower bound from inverting the spacings test."
 )
 
+# The default values, in half widths of a wide Wald interval.
+_DEFAULT_VALUES = np.linspace(-1.5, 1.5, 21)
+_HALF_WIDTH = 2.2  # standard errors
+# In the parameter's natural unit: that half width where there is no standard error,
+# and its most, since a likelihood that is nearly flat has a vast one.
+_PLAIN_HALF_WIDTH, _LARGEST_HALF_WIDTH = 0.3, 0.6
+
+# Where the spacings test is tried, in natural units from the estimate: from 0.1 to 4.
+_DISTANCES = (1.25 ** np.arange(12) - 1) / 2.5
+_FIRM = 1e-3  # a p-value below this share of the level is no chance rejection
+_PRECISION = 1e-3  # of an end, in natural units
+
 
 @dataclass(frozen=True)
-class Path:
-    """The fits along one parameter. Each starts from the estimate, in any order."""
+class Refits:
+    """The fits along one parameter. Each starts from the estimate, in any order.
+
+    Attributes
+    ----------
+    free : ndarray
+        The parameters over which a profile maximizes.
+    position : int
+        That of the parameter that is held.
+    has_maximum : bool
+        Whether the likelihood has one along that parameter.
+    objective : str
+        What `estimator` maximizes.
+    seed, ages
+        For the spacings test: its draws, and the ages between which it is made.
+    """
 
     estimator: Estimator
     exposure: Exposure
     estimate: Estimate
     free: Booleans
     position: int
+    has_maximum: bool
+    objective: str
     seed: int
     ages: tuple[float | None, float | None]
 
     @property
     def is_shape(self) -> bool:
-        """Whether the parameter is the shape."""
-        return self.position == len(self.free) - 1
+        """Whether the parameter is a shape of the baseline."""
+        return self.position >= self.exposure.shapes.start
 
     @property
     def center(self) -> float:
@@ -56,8 +83,14 @@ class Path:
     @property
     def limits(self) -> tuple[float, float]:
         """The ends of the parameter's range."""
-        is_positive = self.is_shape and self.exposure.family.name == "weibull"
+        among_shapes = self.position - self.exposure.shapes.start
+        is_positive = self.is_shape and self.exposure.family.is_positive[among_shapes]
         return 0.0 if is_positive else -np.inf, np.inf
+
+    @property
+    def unit(self) -> float:
+        """The parameter's natural unit: a change that moves log hazards by about 1."""
+        return float(self.exposure.units(self.estimate.params)[self.position])
 
     def allows(self, value: float) -> bool:
         """Tell whether a value is within floating point's range."""
@@ -81,176 +114,123 @@ class Path:
         fitted = int(self.free.sum() - self.free[self.position])
         return spacings.run(self.exposure, found, fitted, self.seed, *self.ages)
 
-    def likelihood_row(self, value: float) -> tuple[float, ...]:
-        """Return the convergence and log-likelihood at a value."""
+    def at(self, value: float) -> ProfilePoint:
+        """Return the fit at a value, with its test in a profile by spacings."""
         found = self.fit(value)
-        return found.converged, found.llf
-
-    def spacings_row(self, value: float) -> tuple[float, ...]:
-        """Return the convergence, log-likelihood, R_n and p-value at a value."""
-        found = self.fit(value)
+        if self.objective == "likelihood":
+            return ProfilePoint(found.llf, found.converged)
         test = self.test(found)
-        return found.converged, found.llf, test.statistic, test.pvalue
+        return ProfilePoint(found.llf, found.converged, test.statistic, test.pvalue)
+
+    def llf(self, value: float) -> float:
+        """Return the profile log-likelihood. A value out of reach is not rejected."""
+        return self.fit(value).llf if self.allows(value) else np.inf
 
 
-class Profile:
-    """A profile, from ``results.profile``.
+def profile(
+    refits: Refits,
+    name: str,
+    values: ArrayLike | None,
+    *,
+    variances: Floats,
+    design_effect: float,
+    freedom: float,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Profile:
+    """Profile a parameter. `variances` are the estimates', from the curvature."""
+    by_spacings = refits.objective == "spacings" or not refits.has_maximum
+    if not by_spacings and refits.ages != (None, None):
+        raise ValueError("min_age= and max_age= need objective='spacings'.")
+    half_width = _half_width(refits, variances)
+    if values is None:
+        values = refits.center + half_width * _DEFAULT_VALUES
+    points = read_values(values)
+    if points.min() <= refits.limits[0]:
+        baseline = refits.exposure.family.name.capitalize()
+        raise ValueError(f"A {baseline} shape must be positive.")
+    for end in points.min(), points.max():
+        refits.exposure.check(refits.params(end))
+    wilks = Wilks(
+        name,
+        refits.llf,
+        estimate=refits.center,
+        maximum=refits.estimate.llf,
+        scale=half_width / _HALF_WIDTH,
+        limits=refits.limits,
+        is_free=refits.free[refits.position],
+        design_effect=design_effect,
+        freedom=freedom,
+    )
+    return Profile(
+        wilks,
+        refits.at,
+        points,
+        objective=refits.objective,
+        invert_test=partial(_invert_spacings, refits, name) if by_spacings else None,
+        why_no_maximum=None if refits.has_maximum else NO_MAXIMUM,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
 
-    Attributes
-    ----------
-    name, objective : str
-    values : ndarray
-    llf : Series
-        The log-likelihood of the fit at each value.
-    statistic, pvalues : Series or None
-        R_n and its p-value at each value, in a profile by spacings.
-    has_maximum : bool
-        False for the shape of a nonparametric mixture.
-    notes : list of str
+
+def _half_width(refits: Refits, variances: Floats) -> float:
+    """Return about half the width of the parameter's interval."""
+    position = refits.position
+    if refits.has_maximum and position < len(variances) and variances[position] > 0:
+        error = float(np.sqrt(variances[position]))
+        return min(_HALF_WIDTH * error, _LARGEST_HALF_WIDTH * refits.unit)
+    return _PLAIN_HALF_WIDTH * refits.unit
+
+
+def _invert_spacings(
+    refits: Refits, name: str, alpha: float, known: dict[float, float]
+) -> tuple[float, float]:
+    """Return the extremes of the values that the spacings test accepts."""
+    pvalues: dict[float, float] = {}
+
+    def pvalue(value: float) -> float:
+        if value not in pvalues:
+            pvalues[value] = refits.test(refits.fit(value)).pvalue
+        return pvalues[value]
+
+    def end(inside: float, outside: float | None, limit: float) -> float:
+        if outside is None:
+            return limit
+        tolerance = _PRECISION * refits.unit
+        return brentq(lambda v: pvalue(v) - alpha, inside, outside, xtol=tolerance)
+
+    for sign in -1, 1:
+        _search_outward(refits, pvalue, alpha, sign)
+    pvalues.update(known)
+    accepted = [value for value, p in pvalues.items() if p > alpha]
+    if not accepted:
+        message = (
+            f"The spacings test rejects every {name} tried, so the set is empty. Try "
+            "other values, another baseline, or max_age=."
+        )
+        warnings.warn(message, ValueWarning, stacklevel=3)
+        return np.nan, np.nan
+    low, high = min(accepted), max(accepted)
+    below = max((v for v in pvalues if v < low), default=None)
+    above = min((v for v in pvalues if v > high and refits.has_maximum), default=None)
+    return end(low, below, refits.limits[0]), end(high, above, np.inf)
+
+
+def _search_outward(
+    refits: Refits, pvalue: Callable[[float], float], alpha: float, sign: int
+) -> None:
+    """Test values ever farther to one side of the estimate, until the answer is clear.
+
+    A chance rejection can lie among accepted values, so it takes a firm one to stop.
     """
-
-    def __init__(
-        self,
-        name: str,
-        values: Floats,
-        objective: str,
-        path: Path,
-        *,
-        step: float,
-        has_maximum: bool,
-        design_effect: float,
-        freedom: float,
-        n_jobs: int | None,
-        progress: bool | None,
-    ) -> None:
-        self.name, self.values, self.objective = name, values, objective
-        self.has_maximum = has_maximum
-        self.notes = [NO_MAXIMUM] * (not has_maximum)
-        self._design_effect, self._freedom = design_effect, freedom
-        self._path, self._step = path, step
-        for end in values.min(), values.max():
-            path.exposure.check(path.params(end))
-        work = path.spacings_row if objective == "spacings" else path.likelihood_row
-        rows = run_tasks(
-            work,
-            values.tolist(),
-            n_jobs=n_jobs,
-            progress=progress,
-            description="Profile",
-        )
-        names = ["converged", "llf", "statistic", "pvalue"][: len(rows[0])]
-        self._table = pd.DataFrame(rows, pd.Index(values, name=name), names)
-        converged = self._table.pop("converged")
-        if not converged.all():
-            message = f"The fit did not converge at {values[~converged].tolist()}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self.llf = self._table["llf"]
-        self.statistic = self._table.get("statistic")
-        self.pvalues = self._table.get("pvalue")
-
-    def __repr__(self) -> str:
-        table = self._table.to_string(float_format="{:.3f}".format, max_rows=30)
-        return "\n".join([f"Profile by {self.objective}", table, *self.notes])
-
-    def to_frame(self) -> pd.DataFrame:
-        """Return the profile as a table, by value."""
-        return self._table.copy()
-
-    def conf_int(self, alpha: float = 0.05) -> pd.Series:
-        """Return the ``lower`` and ``upper`` ends of the values that are not rejected.
-
-        This is the Wilks interval, which inverts the fit's ``lr_test`` and so allows
-        for its clusters. For a profile by spacings, or one that has no maximum, the
-        spacings test is inverted instead. The ends are found by refitting, so they
-        need not lie within `values`, and they may be infinite.
-        """
-        check_alpha(alpha)
-        if self.objective == "likelihood" and self.has_maximum:
-            ends = self._wilks(alpha)
+    only_improves = sign > 0 and not refits.has_maximum
+    for distance in sign * _DISTANCES:
+        if refits.limits[0] == 0:
+            value = refits.center * np.exp(distance)
         else:
-            ends = self._not_rejected(alpha)
-        return pd.Series(ends, ["lower", "upper"], name=self.name)
-
-    def plot(self, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Figure":
-        """Plot the profile, with the level below which values are rejected."""
-        from ...plots import profile as plots
-
-        check_alpha(alpha)
-        if self.statistic is not None:
-            level = (float(stats.norm.ppf(alpha)), f"rejected below, at {alpha:.0%}")
-            return plots.profile(self.statistic, "Spacings statistic", level, ax)
-        if not self.has_maximum:
-            title = "Log-likelihood (it has no maximum)"
-            return plots.profile(self.llf - self.llf.max(), title, None, ax)
-        top = max(self._path.estimate.llf, self.llf.max())
-        level = (-(self._critical(alpha) ** 2) / 2, f"{1 - alpha:.0%} Wilks interval")
-        return plots.profile(
-            self.llf - top, "Log-likelihood less its maximum", level, ax
-        )
-
-    def _critical(self, alpha: float) -> float:
-        """Return the root of the likelihood-ratio statistic that rejects a value."""
-        return float(critical_value(alpha, self._freedom) * self._design_effect**0.5)
-
-    def _wilks(self, alpha: float) -> list[float]:
-        path, cut = self._path, self._critical(alpha)
-        if not path.free[path.position]:
-            raise ValueError(f"{self.name!r} was fixed. Profile a fit that frees it.")
-        estimate = (path.estimate.llf, path.center)
-        top, center = max(estimate, (self.llf.max(), self.llf.idxmax()))
-
-        def margin(value: float) -> float:
-            drop = top - path.fit(value).llf if path.allows(value) else 0
-            return float(cut - np.sqrt(2 * max(drop, 0)))
-
-        steps = zip((-self._step, self._step), path.limits, strict=True)
-        return [find_edge(margin, center, step, limit) for step, limit in steps]
-
-    def _not_rejected(self, alpha: float) -> list[float]:
-        """Return the extremes of the values that the spacings test accepts.
-
-        A chance rejection can lie between them, so the search goes on to a firm one.
-        """
-        path = self._path
-        pvalues: dict[float, float] = {}
-
-        def pvalue(value: float) -> float:
-            if value not in pvalues:
-                pvalues[value] = path.test(path.fit(value)).pvalue
-            return pvalues[value]
-
-        unit = path.exposure.units(path.estimate.params)[path.position]
-        for sign in -1, 1:
-            for distance in sign * (1.25 ** np.arange(12) - 1) / 2.5:
-                value = path.center + distance * unit
-                if path.limits[0] == 0:
-                    value = path.center * np.exp(distance)
-                if not path.allows(value):
-                    break
-                if sign > 0 and not self.has_maximum:  # the fit only improves from here
-                    if pvalue(value) > alpha:
-                        break
-                elif pvalue(value) < alpha / 1000:
-                    break
-        if self.pvalues is not None:
-            pvalues.update(self.pvalues.items())
-        accepted = [value for value, p in pvalues.items() if p > alpha]
-        if not accepted:
-            message = (
-                f"The spacings test rejects every {self.name} tried, so the set is "
-                "empty. Try other values, another baseline, or max_age=."
-            )
-            warnings.warn(message, ValueWarning, stacklevel=3)
-            return [np.nan, np.nan]
-
-        def edge(inside: float, outside: float | None, limit: float) -> float:
-            if outside is None:
-                return limit
-            return brentq(
-                lambda v: pvalue(v) - alpha, inside, outside, xtol=1e-3 * unit
-            )
-
-        low, high = min(accepted), max(accepted)
-        below = max((v for v in pvalues if v < low), default=None)
-        above = min((v for v in pvalues if v > high and self.has_maximum), default=None)
-        return [edge(low, below, path.limits[0]), edge(high, above, np.inf)]
+            value = refits.center + distance * refits.unit
+        if not refits.allows(value):
+            return
+        if pvalue(value) > alpha if only_improves else pvalue(value) < _FIRM * alpha:
+            return

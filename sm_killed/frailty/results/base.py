@@ -12,6 +12,8 @@ from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from ...core import tables
+from ...core.inference.profile import Profile
+from ...core.inference.wald import HypothesisTest
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.reporting import Report, number
 from ...core.tables import Booleans, Floats
@@ -20,17 +22,15 @@ from ..data.life_tables import natural_width, tabulate
 from ..inference import spacings
 from ..inference.bootstrap import MAX_REPLICATIONS, Bootstrap, Resampler
 from ..inference.covariance import COV_TYPES
-from ..inference.profile import Estimator, Path, Profile
+from ..inference.profile import Estimator, Refits, profile
 from ..likelihood.distributions import Estimate
 from ..likelihood.rows import Rows
 from ..predict import simulation
-from .estimates import Estimates, HypothesisTest
+from .estimates import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-MAX_PROFILE_POINTS = 10_000
 
 
 class FrailtyResults(Estimates):
@@ -86,7 +86,8 @@ class FrailtyResults(Estimates):
             pvalue = float(stats.chi2.sf(statistic, len(positions)))
             return HypothesisTest(float(statistic), pvalue, len(positions))
         restrictions = np.eye(len(self.params))[positions]
-        return self._test(statistic / self._design_effect(positions), restrictions)
+        scaled = statistic / self._design_effect(positions)
+        return self._wald.refer(scaled, restrictions)
 
     def test_spacings(
         self,
@@ -141,46 +142,29 @@ class FrailtyResults(Estimates):
         """
         tables.choice("objective", objective, ("likelihood", "spacings"))
         self._check_ages(min_age, max_age)
-        model, found = self.model, self._maximum
-        shapes = "shape", "baseline.shape", model._shape_name
-        is_shape = name in shapes and name not in model.exog_names
-        position = len(model.exog_names) if is_shape else model._coefficient(name)
-        has_maximum = not is_shape or self._shape_has_maximum
-        if (
-            objective == "likelihood"
-            and has_maximum
-            and (min_age, max_age) != (None, None)
-        ):
-            raise ValueError("min_age= and max_age= need objective='spacings'.")
-        step = 0.3 * model._exposure.units(found.params)[position]
-        curvature = self._inference.curvature.diagonal()
-        if has_maximum and position < len(curvature) and curvature[position] > 0:
-            step = min(2.2 * curvature[position] ** 0.5, 2 * step)
-        if values is None:
-            values = found.params[position] + step * np.linspace(-1.5, 1.5, 21)
-        points = tables.numbers(pd.Series(np.atleast_1d(values), name="values"))
-        if not 0 < len(points) <= MAX_PROFILE_POINTS:
-            raise SizeError(f"A profile takes 1 to {MAX_PROFILE_POINTS:,} values.")
-        if is_shape and model.baseline == "weibull" and points.min() <= 0:
-            raise ValueError("A Weibull shape must be positive.")
-        estimator, seed = self._estimator(objective), seeds(rng, 1)[0]
-        ages = min_age, max_age
-        path = Path(
-            estimator, model._exposure, found, self._profiled, position, seed, ages
+        model = self.model
+        position = self._position(name)
+        has_maximum = name in model.exog_names or self._shape_has_maximum
+        refits = Refits(
+            self._estimator(objective),
+            model._exposure,
+            self._maximum,
+            self._profiled,
+            position,
+            has_maximum,
+            objective,
+            seeds(rng, 1)[0],
+            (min_age, max_age),
         )
         effect, freedom = 1.0, np.inf
         if self._scales_ratios and has_maximum and self._profiled[position]:
-            effect, freedom = (
-                self._design_effect([position]),
-                self.df_inference.iloc[position],
-            )
-        return Profile(
+            effect = self._design_effect([position])
+            freedom = self.df_inference.iloc[position]
+        return profile(
+            refits,
             name,
-            points,
-            objective,
-            path,
-            step=step,
-            has_maximum=has_maximum,
+            values,
+            variances=self._inference.curvature.diagonal(),
             design_effect=effect,
             freedom=freedom,
             n_jobs=n_jobs,
@@ -352,6 +336,14 @@ class FrailtyResults(Estimates):
     def _fixed(self) -> dict[str, float]:
         positions = self.model._exposure.coefficients
         return self.params.iloc[positions][~self._inference.free[positions]].to_dict()
+
+    def _position(self, name: str) -> int:
+        """Return the position of a coefficient or shape. "shape" is the first shape."""
+        model = self.model
+        if name in ("shape", "baseline.shape") and name not in model.exog_names:
+            return len(model.exog_names)
+        names = model.exog_names + model._shape_names
+        return names.index(name) if name in names else model._coefficient(name)
 
     def _design_effect(self, positions: list[int]) -> float:
         """Return the mean ratio of some parameters' covariance to the profile's."""

@@ -8,20 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.iolib import smpickle
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from ... import storage
 from ...core.inference.clusters import Leverage, one_cluster_problem
-from ...core.inference.covariance import (
-    check_alpha,
-    critical_value,
-    mask_unidentified,
-    select_covariance,
-    two_sided_pvalue,
-)
-from ...core.inference.hypotheses import f_form, read_restrictions, wald_statistic
+from ...core.inference.covariance import mask_unidentified
+from ...core.inference.wald import HypothesisTest, Wald
 from ...core.reporting import moments
 from ...core.tables import Booleans, Floats
 from ...exceptions import IdentificationWarning
@@ -33,25 +26,6 @@ from ..model import FrailtyModel
 from ..predict.predictions import Predictions
 
 _POSITIVE = ("weibull.shape", "weibull.scale", "gompertz.level", "frailty.variance")
-
-
-@dataclass(frozen=True)
-class HypothesisTest:
-    """A test of some restrictions.
-
-    Attributes
-    ----------
-    statistic : float
-        On the chi-square scale.
-    pvalue : float
-        From the F distribution, where the covariance has finite degrees of freedom.
-    df : int
-        The number of restrictions.
-    """
-
-    statistic: float
-    pvalue: float
-    df: int
 
 
 @dataclass(frozen=True)
@@ -149,31 +123,25 @@ class Estimates(Predictions):
             self._values(self._estimate), self.model._param_names, dtype=float
         )
 
-    @cached_property
+    @property
     def bse(self) -> pd.Series:
         """The standard errors."""
-        return pd.Series(
-            np.abs(self._inference.cov.diagonal()) ** 0.5, self.params.index
-        )
+        return self._wald.bse
 
     @property
     def tvalues(self) -> pd.Series:
         """The estimates over their standard errors."""
-        return self.params / self.bse
+        return self._wald.tvalues
 
-    @cached_property
+    @property
     def df_inference(self) -> pd.Series:
         """The degrees of freedom of each estimate's test and interval."""
-        freedom: Any = self._inference.freedom
-        if self._leverage is not None:
-            freedom = self._leverage.freedom_of_each(np.eye(len(self.params)))
-        return pd.Series(freedom, self.params.index, float).where(self.bse.notna())
+        return self._wald.df_inference
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for the coefficients."""
-        values = two_sided_pvalue(self.tvalues, self.df_inference)
-        return values.where(np.arange(len(values)) < len(self.model.exog_names))
+        return self._wald.pvalues.where(self._is_coefficient)
 
     def cov_params(
         self,
@@ -184,19 +152,11 @@ class Estimates(Predictions):
         other: Any = None,
     ) -> Any:
         """Return the covariance of the estimates. The keywords are statsmodels'."""
-        cov = pd.DataFrame(self._inference.cov, self.params.index, self.params.index)
-        return select_covariance(cov, r_matrix, column, scale, cov_p, other)
+        return self._wald.cov_params(r_matrix, column, scale, cov_p, other)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals by Student's t, in the log of a positive parameter."""
-        check_alpha(alpha)
-        value = self.params.to_numpy()
-        width = np.outer([-1, 1], critical_value(alpha, self.df_inference) * self.bse)
-        with np.errstate(all="ignore"):
-            ends = np.where(
-                self._is_positive, value * np.exp(width / value), value + width
-            )
-        return pd.DataFrame(ends.T, self.params.index)
+        return self._wald.conf_int(alpha)
 
     def wald_test(self, hypothesis: Any) -> HypothesisTest:
         """Test linear restrictions with the fit's covariance.
@@ -207,13 +167,8 @@ class Estimates(Predictions):
             Coefficients or terms that are zero, such as ``"C(cohort)"``; values by
             name; equations, such as ``"a = 2 * b"``; or a matrix R for ``R b = 0``.
         """
-        names = list(self.params.index)
-        matrix, target = read_restrictions(
-            self._by_name(hypothesis, names) or hypothesis, names
-        )
-        used = matrix.any(axis=0)
-        distance = matrix[:, used] @ self.params.to_numpy()[used] - target
-        return self._test(wald_statistic(distance, self.cov_params(matrix)), matrix)
+        values = self._by_name(hypothesis, list(self.params.index))
+        return self._wald.test(values or hypothesis)
 
     def save(self, fname: Any) -> None:
         """Pickle the results, with the columns of the data that the model reads."""
@@ -257,28 +212,24 @@ class Estimates(Predictions):
         return np.concatenate(parts)
 
     @property
+    def _is_coefficient(self) -> Booleans:
+        return np.arange(len(self.params)) < len(self.model.exog_names)
+
+    @property
     def _is_positive(self) -> Booleans:
-        is_coefficient = np.arange(len(self.params)) < len(self.model.exog_names)
-        return self.params.index.isin(_POSITIVE) & ~is_coefficient
+        return self.params.index.isin(_POSITIVE) & ~self._is_coefficient
 
     @cached_property
-    def _leverage(self) -> Leverage | None:
-        fields = self._inference.leverage
-        return None if fields is None else Leverage(**fields)
-
-    def _test(self, statistic: float, restrictions: Floats) -> HypothesisTest:
-        """Refer a statistic to the law that the fit's covariance gives it."""
-        size, freedom = len(restrictions), self._inference.freedom
-        if self._leverage is not None:
-            ratio, freedom = f_form(
-                statistic, size, self._leverage.freedom(restrictions)
-            )
-            pvalue = stats.f.sf(ratio, size, freedom)
-        elif np.isfinite(freedom):
-            pvalue = stats.f.sf(statistic / size, size, freedom)
-        else:
-            pvalue = stats.chi2.sf(statistic, size)
-        return HypothesisTest(float(statistic), float(pvalue), size)
+    def _wald(self) -> Wald:
+        inference, names = self._inference, self.params.index
+        leverage = inference.leverage
+        return Wald(
+            self.params,
+            pd.DataFrame(inference.cov, names, names),
+            is_positive=self._is_positive,
+            leverage=None if leverage is None else Leverage(**leverage),
+            freedom=inference.freedom,
+        )
 
     def _by_name(self, hypothesis: Any, names: list[str]) -> dict[str, float] | None:
         """Return the values that a hypothesis gives to names, if it has that form."""
