@@ -315,10 +315,15 @@ class FrailtyResults(Estimates):
         )
         self._add_tables(report)
         notes = [f"Warning: {message}" for _, message in self._problems()]
-        form = "H(t)"
+        report.add_notes(notes + self._common_notes() + self._notes())
+        return report
+
+    def _common_notes(self) -> list[str]:
+        """Return the summary's statement of the model and of its standard errors."""
+        model, form = self.model, "H(t)"
         if model.exog_names:
             form = "H(exp(x'b) * t)" if model.effect == "time" else "exp(x'b) * H(t)"
-        notes += [
+        notes = [
             f"Cumulative hazard = {self._frailty_formula()} * {form}",
             f"H(t) = {model._exposure.family.formula}",
             *["A negative coefficient lengthens life."] * bool(model.exog_names),
@@ -329,8 +334,7 @@ class FrailtyResults(Estimates):
             notes.append("Sampling weights were scaled to a mean of 1.")
         if self._fixed:
             notes.append(f"Fixed, not estimated: {', '.join(self._fixed)}.")
-        report.add_notes(notes + self._notes())
-        return report
+        return notes
 
     @property
     def _fixed(self) -> dict[str, float]:

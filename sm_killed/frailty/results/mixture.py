@@ -303,15 +303,20 @@ class FrailtyMixtureResults(FrailtyResults):
             report.add_frame(table, "Estimates by number of atoms")
 
     def _notes(self) -> list[str]:
-        model, options, places = self.model, self._options, self._law.log_frailty
-        notes = ["The shape was given, not estimated."]
-        if model.shape is None and self._shape_has_maximum:
-            notes = []
-        elif model.shape is None:
-            notes = [
-                "The shape is that of the gamma-frailty fit, since a free mixture has "
-                "no maximum in it. Standard errors include its uncertainty."
-            ]
+        return self._shape_notes() + self._atom_notes() + self._option_notes()
+
+    def _shape_notes(self) -> list[str]:
+        if self.model.shape is not None:
+            return ["The shape was given, not estimated."]
+        if self._shape_has_maximum:
+            return []
+        return [
+            "The shape is that of the gamma-frailty fit, since a free mixture has no "
+            "maximum in it. Standard errors include its uncertainty."
+        ]
+
+    def _atom_notes(self) -> list[str]:
+        model, places, notes = self.model, self._law.log_frailty, []
         if places[0] == -np.inf and isinstance(self._mortal_law, Mortal):
             notes.append(
                 "The atom at -inf is a trace left by the last survivors. For the mean "
@@ -330,6 +335,10 @@ class FrailtyMixtureResults(FrailtyResults):
                 "earliest entry. With delayed entry the maximum may be local: the gap "
                 "bounds the slope toward other mixtures, not the gain."
             )
+        return notes
+
+    def _option_notes(self) -> list[str]:
+        model, options, notes = self.model, self._options, []
         if options.get("objective") == "spacings":
             notes.append("The mixture and the gap are for the product of spacings.")
         if "path" in options:
