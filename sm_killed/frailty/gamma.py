@@ -88,12 +88,12 @@ class GammaFrailtyResults(FrailtyResults):
         )
 
     def _frailty_formula(self) -> str:
-        is_power = self.model._exposure.family.is_power
+        is_power = self.model._exposure.baseline.is_power
         return "frailty * scale**-shape" if is_power else "frailty * level"
 
     def _notes(self) -> list[str]:
         notes = ["The frailty is gamma, with mean 1 at birth."]
-        if self.model._exposure.family.shape_names != ("shape",):
+        if self.model._exposure.baseline.shape_names != ("shape",):
             notes.append(f"The shape is {', '.join(self.model._shape_names)}.")
         if self.model.shape is not None:
             notes.append("The shape was given, not estimated.")
@@ -136,14 +136,14 @@ class GammaFrailty(FrailtyModel):
         if len(inner) + 2 != len(self._param_names) or level <= 0 or variance < 0:
             raise ValueError(f"Give {self._param_names}, in range.")
         exposure.check(inner)
-        power = -inner[exposure.shapes].item() if exposure.family.is_power else 1
+        power = -inner[exposure.shapes].item() if exposure.baseline.is_power else 1
         law = Gamma(np.log(level) * power + exposure.offset(inner), variance)
         return evaluate(exposure.rows(inner, from_entry=False), law).llf
 
     @property
     def _law_names(self) -> list[str]:
         """The names of the level, or of the scale of time, and of the variance."""
-        form = self._exposure.family
+        form = self._exposure.baseline
         level = "scale" if form.is_power else "level"
         return [f"{form.prefix}.{level}", "frailty.variance"]
 
@@ -162,7 +162,7 @@ def _reported(exposure: Exposure, found: Estimate) -> tuple[Floats, Floats]:
     law, size = found.gamma, len(found.params)
     log_value = law.log_level - exposure.offset(found.params)
     slope = np.append(-exposure.offset_gradient(found.params), 1)
-    if exposure.family.is_power:  # the level is scale**-shape
+    if exposure.baseline.is_power:  # the level is scale**-shape
         shape = found.params[exposure.shapes].item()
         log_value, slope = -log_value / shape, -slope / shape
         slope[size - 1] -= log_value / shape

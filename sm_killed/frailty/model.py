@@ -309,13 +309,13 @@ class FrailtyModel:
 
     @property
     def _shape_names(self) -> list[str]:
-        form = self._exposure.family
+        form = self._exposure.baseline
         return [f"{form.prefix}.{name}" for name in form.shape_names]
 
     @property
     def _positive_names(self) -> list[str]:
         """The parameters, other than coefficients, that must be above zero."""
-        return list(compress(self._shape_names, self._exposure.family.is_positive))
+        return list(compress(self._shape_names, self._exposure.baseline.is_positive))
 
     def _coefficient(self, name: str) -> int:
         if name not in self.exog_names:

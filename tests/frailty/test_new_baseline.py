@@ -142,6 +142,22 @@ def test_the_truth_is_recovered_and_reported(res):
     assert_allclose(res.bootstrap(30, rng=0).bse, res.bse, rtol=0.5)
 
 
+def test_each_shape_has_a_profile_and_an_interval_in_its_own_range():
+    data = lifetimes(1000, two_frailties)
+    res = sk.GammaFrailty.from_formula("age ~ dose", data, baseline="chen").fit(
+        cov_type="nonrobust"
+    )
+    ends = res.conf_int()
+    assert ends.loc["chen.power"].prod() == pytest.approx(res.shape[0] ** 2)
+    assert ends.loc["chen.rate"].mean() == pytest.approx(res.shape[1])
+    for name in SHAPES:
+        near = res.params[name] + res.bse[name] * np.array([-0.1, 0.1])
+        drop = res.llf - res.profile(name, near).llf.mean()
+        assert drop == pytest.approx(0.1**2 / 2, rel=0.02)
+    with pytest.raises(ValueError, match="must be positive"):
+        res.profile("chen.power", [-1])
+
+
 def test_predictions_follow_the_baseline_and_survive_saving(res):
     frailty = np.exp(res.atoms["log_frailty"] + res.params["dose"])
 

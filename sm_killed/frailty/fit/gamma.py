@@ -29,7 +29,7 @@ def first_shape(exposure: Exposure) -> Floats:
     lives = exposure.lifetimes
     dead = lives.outcome != CENSORED
     ages = (lives.stop[lives.last][dead] + lives.upper[dead]) / 2
-    return exposure.family.shape_from_deaths(
+    return exposure.baseline.shape_from_deaths(
         ages, lives.weight[dead], exposure.age, lives.upper.max()
     )
 

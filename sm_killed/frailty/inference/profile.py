@@ -84,7 +84,7 @@ class Refits:
     def limits(self) -> tuple[float, float]:
         """The ends of the parameter's range."""
         among_shapes = self.position - self.exposure.shapes.start
-        is_positive = self.is_shape and self.exposure.family.is_positive[among_shapes]
+        is_positive = self.is_shape and self.exposure.baseline.is_positive[among_shapes]
         return 0.0 if is_positive else -np.inf, np.inf
 
     @property
@@ -147,7 +147,7 @@ def profile(
         values = refits.center + half_width * _DEFAULT_VALUES
     points = read_values(values)
     if points.min() <= refits.limits[0]:
-        baseline = refits.exposure.family.name.capitalize()
+        baseline = refits.exposure.baseline.name.capitalize()
         raise ValueError(f"A {baseline} shape must be positive.")
     for end in points.min(), points.max():
         refits.exposure.check(refits.params(end))

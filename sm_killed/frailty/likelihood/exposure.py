@@ -34,7 +34,7 @@ class Exposure:
     """
 
     lifetimes: Lifetimes
-    family: Parametric
+    baseline: Parametric
     on_time: bool
     age: float
     center: Floats
@@ -42,7 +42,7 @@ class Exposure:
 
     @classmethod
     @serial_blas()
-    def of(cls, lives: Lifetimes, family: Parametric, on_time: bool) -> "Exposure":
+    def of(cls, lives: Lifetimes, baseline: Parametric, on_time: bool) -> "Exposure":
         """Center and scale some lifetimes."""
         deaths = lives.weight * (lives.outcome != CENSORED)
         age = float(np.average(lives.upper, weights=deaths))
@@ -50,7 +50,7 @@ class Exposure:
         weight = weight / weight.sum()
         center = weight @ lives.covariates
         scale = np.sqrt(weight @ (lives.covariates - center) ** 2)
-        return cls(lives, family, on_time, age, center, scale)
+        return cls(lives, baseline, on_time, age, center, scale)
 
     def on(self, lives: Lifetimes) -> "Exposure":
         """Return other lifetimes on the same scale."""
@@ -94,11 +94,13 @@ class Exposure:
     def offset(self, params: Floats) -> float:
         """Return the log cumulative hazard, in the user's units, that counts as 0."""
         level = self.multiplier(params) * (self.center @ params[self.coefficients])
-        return float(level + self.family.log_cumulative(self.age, params[self.shapes]))
+        return float(
+            level + self.baseline.log_cumulative(self.age, params[self.shapes])
+        )
 
     def offset_gradient(self, params: Floats) -> Floats:
         """Return the derivatives of `offset`."""
-        by_shape = self.family.log_cumulative_by_shape(self.age, params[self.shapes])
+        by_shape = self.baseline.log_cumulative_by_shape(self.age, params[self.shapes])
         by_shape = by_shape + self.on_time * (self.center @ params[self.coefficients])
         return np.append(self.multiplier(params) * self.center, by_shape)
 
@@ -113,7 +115,7 @@ class Exposure:
 
     def units(self, params: Floats) -> Floats:
         """Return the change in each parameter that moves log hazards by about 1."""
-        shapes = self.family.shape_units(params[self.shapes], self.age)
+        shapes = self.baseline.shape_units(params[self.shapes], self.age)
         return np.append(1 / (self.scale * self.multiplier(params)), shapes)
 
     def can_reach(self, params: Floats) -> bool:
@@ -121,8 +123,8 @@ class Exposure:
         shape = params[self.shapes]
         # A shape of either sign counts from 1, as a power of time would.
         with np.errstate(invalid="ignore"):
-            signed = 1 + np.abs(shape) / self.family.shape_units(shape, self.age)
-        steepness = np.where(self.family.is_positive, shape, signed)
+            signed = 1 + np.abs(shape) / self.baseline.shape_units(shape, self.age)
+        steepness = np.where(self.baseline.is_positive, shape, signed)
         if not ((steepness > 0) & (steepness < _MAX_STEEPNESS)).all():
             return False
         spells, widths = self._at_shape(shape)
@@ -203,7 +205,7 @@ class Exposure:
         shape, chosen = params[self.shapes], slice(None) if free.all() else free
 
         def first(shape: Floats) -> list[Floats]:
-            parts = over_lives_by_shape(self.family, shape, self._all, self.age)
+            parts = over_lives_by_shape(self.baseline, shape, self._all, self.age)
             return [part[:, chosen] for part in parts]
 
         slopes, bends = first(shape), []
@@ -288,7 +290,7 @@ class Exposure:
         """Return the log baseline exposure of each spell, and log width of each row."""
         found = self._recent.get(shape.tobytes())
         if found is None:
-            found = over_lives(self.family, shape, self._all, self.age)
+            found = over_lives(self.baseline, shape, self._all, self.age)
             self._recent.clear()
             self._recent[shape.tobytes()] = found
         return found

@@ -43,7 +43,7 @@ class Cohorts:
         Each member's share of the living, and the exposure that its law survived.
     """
 
-    family: Parametric
+    baseline: Parametric
     shape: Floats
     law: Discrete | Gamma
     age: Floats
@@ -70,7 +70,7 @@ class Cohorts:
         def work(part: Cohorts, ages: Floats) -> Floats:
             log_survival, log_rate = part._survive(part._log_increment(ages))
             with np.errstate(invalid="ignore"):
-                log_hazard = log_rate + self.family.log_hazard(ages, self.shape)
+                log_hazard = log_rate + self.baseline.log_hazard(ages, self.shape)
             return np.stack([log_survival, log_hazard])
 
         return self._in_blocks(work, ages)
@@ -122,12 +122,12 @@ class Cohorts:
 
     def _log_increment(self, ages: Floats) -> Floats:
         start, stop = np.broadcast_arrays(self.age, ages)
-        flat = log_increment(self.family, self.shape, start.ravel(), stop.ravel())
+        flat = log_increment(self.baseline, self.shape, start.ravel(), stop.ravel())
         return flat.reshape(stop.shape)
 
     def _age_after(self, log_increment: Floats) -> Floats:
-        so_far = self.family.log_cumulative(self.age, self.shape)
-        ages = self.family.inverse(np.logaddexp(so_far, log_increment), self.shape)
+        so_far = self.baseline.log_cumulative(self.age, self.shape)
+        ages = self.baseline.inverse(np.logaddexp(so_far, log_increment), self.shape)
         return np.maximum(ages, self.age)
 
     def _survive(self, log_increment: Floats) -> tuple[Floats, Floats]:
@@ -186,10 +186,10 @@ class Cohorts:
 
     def _tail(self, last: Floats) -> Floats:
         """Return the mean time lived past an age, if survival goes on as a power."""
-        if np.isfinite(self.family.log_cumulative(np.inf, self.shape)):
+        if np.isfinite(self.baseline.log_cumulative(np.inf, self.shape)):
             return np.full(last.shape, np.inf)  # under a bounded H, some never die
         log_survival, log_rate = self._survive(self._log_increment(last))
-        power = last * np.exp(log_rate + self.family.log_hazard(last, self.shape))
+        power = last * np.exp(log_rate + self.baseline.log_hazard(last, self.shape))
         return np.where(power > 1, np.exp(log_survival) * last / (power - 1), np.inf)
 
 

@@ -116,7 +116,7 @@ class Paths:
         total = np.full(self.steps[0].effect.shape, -np.inf)
         for step, end in zip(self.steps, self._ends, strict=True):
             stop = np.clip(age, step.age, end)[:, 0]
-            rise = log_increment(step.family, step.shape, step.age[:, 0], stop)
+            rise = log_increment(step.baseline, step.shape, step.age[:, 0], stop)
             total = np.logaddexp(total, rise[:, None] + step.effect)
         return total
 

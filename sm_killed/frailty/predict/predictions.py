@@ -234,7 +234,7 @@ class Predictions:
         exposure = self.model._exposure
         lives, rise = (
             exposure.lifetimes,
-            partial(log_increment, exposure.family, self._shape),
+            partial(log_increment, exposure.baseline, self._shape),
         )
         start = lives.start.copy()
         start[lives.first] = 0
@@ -269,21 +269,23 @@ class Predictions:
 
     def _effects(self, covariates: Floats) -> Floats:
         exposure, params = self.model._exposure, self._estimate.params
-        typical = exposure.family.log_cumulative(exposure.age, self._shape)
+        typical = exposure.baseline.log_cumulative(exposure.age, self._shape)
         predictor = (covariates - exposure.center) @ params[exposure.coefficients]
         return exposure.multiplier(params) * predictor - typical
 
     def _at_entry(self, effect: Floats, log_share: Floats) -> Cohorts:
         age = np.full((len(effect), 1), self.model._earliest)
-        at_entry = self.model._exposure.family.log_cumulative(age, self._shape) + effect
+        at_entry = (
+            self.model._exposure.baseline.log_cumulative(age, self._shape) + effect
+        )
         spent = self._estimate.since_origin(np.exp(np.minimum(at_entry, MAX_LOG_SPENT)))
         return self._cohorts_of(age, effect, log_share, spent)
 
     def _cohorts_of(
         self, age: Floats, effect: Floats, log_share: Floats, spent: Floats
     ) -> Cohorts:
-        family, law = self.model._exposure.family, self._curve_law
-        return Cohorts(family, self._shape, law, age, effect, log_share, spent)
+        baseline, law = self.model._exposure.baseline, self._curve_law
+        return Cohorts(baseline, self._shape, law, age, effect, log_share, spent)
 
     def _cohorts(self, data: Any, cells: int = 1) -> tuple[Paths, pd.Index | None]:
         spells = None if data is None else read_spells(self.model, data)

@@ -325,7 +325,7 @@ class FrailtyResults(Estimates):
             form = "H(exp(x'b) * t)" if model.effect == "time" else "exp(x'b) * H(t)"
         notes = [
             f"Cumulative hazard = {self._frailty_formula()} * {form}",
-            f"H(t) = {model._exposure.family.formula}",
+            f"H(t) = {model._exposure.baseline.formula}",
             *["A negative coefficient lengthens life."] * bool(model.exog_names),
         ]
         if len(self.params):

@@ -25,8 +25,6 @@ from ..likelihood.distributions import Estimate
 from ..model import FrailtyModel
 from ..predict.predictions import Predictions
 
-_POSITIVE = ("weibull.shape", "weibull.scale", "gompertz.level", "frailty.variance")
-
 
 @dataclass(frozen=True)
 class Inference:
@@ -217,7 +215,9 @@ class Estimates(Predictions):
 
     @property
     def _is_positive(self) -> Booleans:
-        return self.params.index.isin(_POSITIVE) & ~self._is_coefficient
+        return (
+            self.params.index.isin(self.model._positive_names) & ~self._is_coefficient
+        )
 
     @cached_property
     def _wald(self) -> Wald:
