@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 
 from ...core import tables
+from ...core.spells import (
+    SpellColumns,
+    SpellRows,
+    Spells,
+    constant_within,
+    order_spells,
+    read_spells,
+)
 from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import DataError
 
 CENSORED, EXACT, INTERVAL = 0, 1, 2
-
-# The share of an interval of death that lies after the recorded time.
-ALIGN = {"end": 0.0, "center": 0.5, "start": 1.0}
-
-# Spells that meet may overlap by this share of the age, from rounding in arithmetic.
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -154,16 +156,12 @@ class Table:
     def by_subject(self, values: pd.Series, numbers: np.ndarray) -> np.ndarray:
         """Return one of a column's `numbers` for each subject. They may not vary."""
         lives, ordered = self.lifetimes, numbers[self.rows]
-        result = ordered[lives.first]
-        if len(lives) < len(ordered):
-            tables.refuse(
-                values.iloc[self.rows],
-                ordered != result[lives.owner],
-                "differs within a subject",
-                "It must be the same in all of a subject's spells.",
-                self.labels[lives.owner],
-            )
-        return result
+        if len(lives) == len(ordered):
+            return ordered
+        who = self.labels[lives.owner]
+        return constant_within(
+            values.iloc[self.rows], ordered, lives.owner, lives.first, who
+        )
 
 
 def read(
@@ -186,35 +184,15 @@ def read(
     if not len(time):
         raise DataError("The table has no rows.")
     who = None if subject is None else subject.to_numpy()
-    died = np.ones(len(time), bool) if event is None else tables.indicator(event, who)
-    start = np.zeros(len(time))
-    if entry is not None:
-        start = tables.numbers(entry, who, nonnegative=True)
-    if bounds is None:
-        lower, upper = _around(time, died, interval, align, who)
-    elif interval is not None or align != "end":
-        raise ValueError("Give bounds= or interval=, not both.")
+    columns = SpellColumns(time, event, entry, bounds, interval=interval, align=align)
+    spells, _ = read_spells(columns, SpellRows(who))
+    if subject is None:
+        rows = first = np.arange(len(time))
+        labels = time.index
     else:
-        lower, upper, died = _between(time, bounds, died, event is not None, who)
-    _check_entry(time if entry is None else entry, start, lower, upper, died, who)
-    outcome = np.where(died, np.where(lower < upper, INTERVAL, EXACT), CENSORED)
-    stop = np.maximum(lower, start)
-
-    rows = first = np.arange(len(time))
-    labels = time.index
-    if subject is not None:
-        codes, labels = tables.labels(subject)
-        rows = np.lexsort((died, upper, start, codes))
-        first = np.flatnonzero(np.diff(codes[rows], prepend=-1))
+        rows, first, labels = order_spells(spells, subject, time)
         covariates = covariates.take(rows, axis=0)
-    start, stop = start[rows], stop[rows]
-    last = rows[np.append(first[1:], len(rows)) - 1]
-    lives = Lifetimes(
-        start, stop, covariates, first, outcome[last], upper[last], np.ones(len(first))
-    )
-    table = Table(lives, rows, labels)
-    if subject is not None:
-        _check_spells(table, time, died)
+    table = Table(_lifetimes(spells, rows, first, covariates), rows, labels)
     if weights is not None and freq_weights is not None:
         raise ValueError("Give freq_weights= or weights=, not both.")
     if (column := freq_weights if weights is None else weights) is None:
@@ -225,58 +203,25 @@ def read(
         _check_thousands(column, numbers, who)
     elif weight.any():  # their scale has no meaning, and subjects are still counted
         weight = weight / weight[weight > 0].mean()
-    return Table(replace(lives, weight=weight), rows, labels)
+    return Table(replace(table.lifetimes, weight=weight), rows, labels)
 
 
-def _around(
-    time: pd.Series,
-    died: Booleans,
-    interval: float | None,
-    align: str,
-    who: np.ndarray | None,
-) -> tuple[Floats, Floats]:
-    """Return the ends of the intervals of a common width."""
-    ages = tables.numbers(time, who, nonnegative=True)
-    tables.choice("align", align, ALIGN)
-    if interval is None:
-        if align != "end":
-            raise ValueError(f"align={align!r} needs interval=, the width.")
-        return ages, ages
-    if not 0 < interval < np.inf:
-        raise ValueError(f"interval={interval!r} must be a positive width.")
-    upper = ages + died * (ALIGN[align] * interval)
-    lower = upper - died * interval
-    return np.where(lower < _ROUNDING * interval, 0.0, lower), upper
-
-
-def _between(
-    time: pd.Series,
-    bounds: tuple[pd.Series, pd.Series],
-    died: Booleans,
-    has_event: bool,
-    who: np.ndarray | None,
-) -> tuple[Floats, Floats, Booleans]:
-    """Return the ends of each row's own interval. An open one is censored."""
-    lower, upper = (
-        tables.numbers(
-            end, who, allow_missing=True, allow_infinite=is_upper, nonnegative=True
-        )
-        for end, is_upper in zip(bounds, (False, True), strict=True)
+def _lifetimes(
+    spells: Spells, rows: Integers, first: Integers, covariates: Floats
+) -> Lifetimes:
+    """Return subjects of weight 1, from their spells in the order of `rows`."""
+    last = rows[np.append(first[1:], len(rows)) - 1]
+    outcome = np.where(spells.lower < spells.duration, INTERVAL, EXACT)[last]
+    outcome[spells.cause[last] < 0] = CENSORED
+    return Lifetimes(
+        spells.entry[rows],
+        spells.lower[rows],
+        covariates,
+        first,
+        outcome,
+        spells.duration[last],
+        np.ones(len(first)),
     )
-    is_open = ~np.isfinite(upper)
-    if has_event:
-        remedy = "Give the end of the interval, or mark the row as censored."
-        tables.refuse(bounds[1], died & is_open, "is open for an event", remedy, who)
-        ages = tables.numbers(time, who, allow_missing=True, nonnegative=True)
-        lower = np.where(died | np.isnan(ages), lower, ages)
-    died = died & ~is_open
-    remedy = "Give the last age at which the subject was seen alive, which may be 0."
-    tables.refuse(bounds[0], np.isnan(lower), "has missing values", remedy, who)
-    is_wide = died & (np.abs(upper - lower) > 1e-14 * lower)  # beyond rounding
-    upper = np.where(is_wide, upper, lower)
-    remedy = "Give bounds=(lower, upper) in that order."
-    tables.refuse(bounds[1], upper < lower, "is below the lower bound", remedy, who)
-    return lower, upper, died
 
 
 def _check_thousands(values: pd.Series, weight: Floats, who: np.ndarray | None) -> None:
@@ -292,33 +237,3 @@ def _check_thousands(values: pd.Series, weight: Floats, who: np.ndarray | None) 
             "decimal=','. If these are fractions of subjects, round them."
         )
         tables.refuse(values, is_fraction, "mixes counts with decimals", remedy, who)
-
-
-def _check_entry(
-    values: pd.Series,
-    start: Floats,
-    lower: Floats,
-    upper: Floats,
-    died: Booleans,
-    who: np.ndarray | None,
-) -> None:
-    remedy = "Entry and exit are ages on one clock, and entry comes first."
-    tables.refuse(values, upper < start, "is after the exit", remedy, who)
-    remedy = (
-        "A death needs some time at risk. If ages are rounded down, say so with "
-        "interval= and align='start', or give bounds=."
-    )
-    problem = "leaves no time at risk before a death"
-    tables.refuse(values, died & (upper == start), problem, remedy, who)
-
-
-def _check_spells(table: Table, time: pd.Series, died: Booleans) -> None:
-    lives = table.lifetimes
-    values, who = time.iloc[table.rows], table.labels[lives.owner]
-    followed = np.append(np.diff(lives.owner) == 0, False)
-    overlap = lives.stop * (1 - _ROUNDING) > np.roll(lives.start, -1)
-    remedy = "With subject=, give each spell's start with entry=, and remove repeats."
-    tables.refuse(values, followed & overlap, "has overlapping spells", remedy, who)
-    remedy = "Only a subject's last spell may end in the event."
-    after = followed & died[table.rows]
-    tables.refuse(values, after, "has an event before a later spell", remedy, who)

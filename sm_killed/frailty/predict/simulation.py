@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ...core.parallel import Seed
+from ...core.spells import ALIGN
 from ...core.tables import Booleans, Floats
 from ...exceptions import DataError, SizeError
-from ..data.lifetimes import ALIGN, CENSORED, INTERVAL
+from ..data.lifetimes import CENSORED, INTERVAL
 from ..model import FrailtyModel
 from .new_data import Spells, read_spells
 from .predictions import Predictions

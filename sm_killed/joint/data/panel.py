@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ...core import tables
+from ...core.spells import constant_within
 from ...core.tables import Floats, Integers
 from .layout import Layout
-from .outcomes import Outcomes, constant_within
+from .outcomes import Outcomes
 from .ragged import gather
 
 

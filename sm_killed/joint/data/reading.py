@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ...core import tables
+from ...core.spells import constant_within
 from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import DataError
 from .layout import Layout
 from .measurements import Measurements, read_measurements
-from .outcomes import Outcomes, constant_within, read_outcomes
+from .outcomes import Outcomes, read_outcomes
 from .panel import Panel
 
 _ROUNDING = 1e-9  # by which a measurement may come after the end, as a share of it
