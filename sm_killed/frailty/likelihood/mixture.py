@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import factorial
 
+from ...core.kaplan_meier import kaplan_meier
 from ...core.tables import Booleans, Floats
 from ...mixing import Atoms, Kernel, KernelFamily, Support
 from ...mixing.kernel import MAX_CANDIDATES, SCAN_STEP
@@ -243,10 +244,5 @@ class _PowerSeries:
 
 def _nelson_aalen(rows: Rows) -> Floats:
     """Return the cumulative hazard, per subject at risk, up to each row's exposure."""
-    order = np.argsort(rows.exposure, kind="stable")
-    weight = rows.weight[order]
-    deaths = weight * (rows.outcome[order] != CENSORED)
-    rate = deaths / np.maximum(np.cumsum(weight[::-1])[::-1], deaths + 1)
-    result = np.empty(len(rows))
-    result[order] = np.cumsum(rate) - rate
-    return result
+    curve = kaplan_meier(rows.exposure, rows.outcome != CENSORED, weights=rows.weight)
+    return (np.cumsum(curve.hazard) - curve.hazard)[curve.position]

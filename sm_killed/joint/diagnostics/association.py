@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from ...core.kaplan_meier import kaplan_meier
 from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Booleans, Floats
 from ..parameters.dynamics import ASSOCIATION, tagged
@@ -97,10 +98,9 @@ def test_association(
 
 def survival_scores(ends: Floats, died: Booleans) -> Floats:
     """Return Peto and Peto's scores: with no censoring, the centered ranks of life."""
-    _, position, counts = np.unique(ends, return_inverse=True, return_counts=True)
-    at_risk = np.cumsum(counts[::-1])[::-1]
-    survival = np.append(1.0, np.cumprod(1 - np.bincount(position, died) / at_risk))
-    return 1 - survival[position + 1] - died * survival[position]
+    curve = kaplan_meier(ends, died)
+    own = curve.position
+    return 1 - curve.survival[own] - died * curve.survival_before[own]
 
 
 def _signals(posterior: Posterior) -> dict[str, tuple[Floats, int]]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...core.kaplan_meier import reverse_kaplan_meier
 from ...core.tables import Floats
 from ..data.outcomes import Outcomes
 from .process import end_after, share_alive
@@ -39,14 +40,10 @@ class Window:
         self.time, self.cause = time[kept], cause[kept]
         self._lost = (self.cause < 0) & (self.time < end)
 
-        times, self._position = np.unique(self.time, return_inverse=True)
-        self._size = len(times)
-        lost = self._sum(self._mass * self._lost)
-        self._exposed = np.maximum(self._after(self._mass) + lost, 1e-300)
-        self._rate = lost / self._exposed
-        followed = np.append(1.0, np.cumprod(1 - self._rate))
-        self.followed = float(followed[-1])
-        weight = self._mass * ~self._lost / followed[self._position]
+        curve = reverse_kaplan_meier(self.time, self._lost, weights=self._mass)
+        self._censoring = curve
+        self.followed = float(np.append(1.0, curve.survival)[-1])
+        weight = self._mass * ~self._lost / curve.survival_before[curve.position]
         self.weight = weight / max(weight.sum(), 1e-300)
 
     @property
@@ -65,26 +62,20 @@ class Window:
         It allows for the weights' own estimation, which makes it smaller.
         """
         terms = self.weight * influence
-        share = self._after(terms) / self._exposed
-        expected = np.append(0.0, np.cumsum(share * self._rate))
-        position, lost = self._position, self._lost
+        curve = self._censoring
+        share = curve.sum_after(terms) / np.maximum(curve.at_risk, 1e-300)
+        expected = np.append(0.0, np.cumsum(share * curve.hazard))
+        position, lost = curve.position, self._lost
         terms = terms + self._mass * (
             lost * share[position] - expected[position + lost]
         )
         return float(np.linalg.norm(np.bincount(self.subject, terms)))
-
-    def _sum(self, values: Floats) -> Floats:
-        return np.bincount(self._position, values, self._size).astype(float)
-
-    def _after(self, values: Floats) -> Floats:
-        """Return, for each distinct time, the sum over the entries that end later."""
-        return np.append(np.cumsum(self._sum(values)[:0:-1])[::-1], 0.0)
 
 
 def last_followed(known: Outcomes, at: float, least: float = 0.25) -> float:
     """Return the last end at which `least` of those at risk would still be followed."""
     alive = share_alive(known, at) > 0
     ends, lost = end_after(known, at)[alive], known.cause[alive] < 0
-    order = np.lexsort([lost, ends])
-    followed = np.cumprod(1 - lost[order] / np.arange(len(order), 0, -1))
-    return float(ends[order][min(int(np.sum(followed >= least)), len(order) - 1)])
+    curve = reverse_kaplan_meier(ends, lost)
+    first_short = int(np.sum(curve.survival >= least))
+    return float(curve.times[min(first_short, len(curve.times) - 1)])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ...core.kaplan_meier import reverse_kaplan_meier
 from ...core.tables import Floats, Integers
 from ..data.layout import Layout, Marker
 from ..data.panel import Panel
@@ -27,11 +28,9 @@ def draw_follow_up(panel: Panel, count: int, rng: np.random.Generator) -> Floats
     censored = known.cause < 0
     if not censored.any():
         return np.full(count, np.inf)
-    length = known.duration - known.entry
-    order = np.lexsort([censored, length])
-    uncensored = np.cumprod(1 - censored[order] / np.arange(len(order), 0, -1))
-    position = np.searchsorted(-uncensored, -rng.random(count))
-    return length[order][np.minimum(position, len(order) - 1)]
+    curve = reverse_kaplan_meier(known.duration - known.entry, censored)
+    position = np.searchsorted(-curve.survival, -rng.random(count))
+    return curve.times[np.minimum(position, len(curve.times) - 1)]
 
 
 class _Pattern(NamedTuple):

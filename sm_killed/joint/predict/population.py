@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ...core.kaplan_meier import kaplan_meier
 from ...core.tables import Floats, Integers
 from ..data.outcomes import Outcomes
 from ..data.time_axis import TimeAxis
@@ -75,16 +76,6 @@ def plateau(posterior: Posterior) -> float:
     return float(limits.min() + posterior.makeham.sum())
 
 
-def kaplan_meier(known: Outcomes) -> tuple[Floats, Floats]:
-    """Return event times and the survival after each. Intervals are midpoints."""
-    ends = (known.lower + known.duration) / 2
-    times, deaths = np.unique(ends[known.cause >= 0], return_counts=True)
-    at_risk = np.searchsorted(np.sort(known.entry), times) - np.searchsorted(
-        np.sort(ends), times
-    )
-    return times, np.cumprod(1 - deaths / np.maximum(at_risk, deaths))
-
-
 def _patterns(posterior: Posterior) -> tuple[Integers, Floats]:
     """Return subjects that stand for the cohort's covariates, and their shares."""
     everyone = np.arange(len(posterior.panel))
@@ -120,8 +111,9 @@ def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:
 def _empirical(
     known: Outcomes, times: Floats, axis: TimeAxis, restrict: float | None
 ) -> dict[str, Floats]:
-    events, after = kaplan_meier(known)
-    knots, steps = np.append(0.0, events), np.append(1.0, after)
+    ends = (known.lower + known.duration) / 2  # an interval counts as its middle
+    curve = kaplan_meier(ends, known.cause >= 0, entry=known.entry)
+    knots, steps = np.append(0.0, curve.times), np.append(1.0, curve.survival)
     last = np.inf if steps[-1] == 0 else known.duration.max()
     areas = np.append(0.0, np.cumsum(steps[:-1] * np.diff(knots)))
 
