@@ -1,7 +1,6 @@
 """Killed state-space models: markers and survival driven by one hidden process."""
 
 from .diagnostics.process import ProcessTest
-from .diagnostics.validation import cross_validate
 from .models.continuous import JointModel
 from .models.killed import KilledStateSpace
 from .models.thesis import (
@@ -12,6 +11,7 @@ from .models.thesis import (
 )
 from .parameters.structure import Parameter, Structure
 from .results import KilledResults
+from .validation import cross_validate
 
 __all__ = [
     "JointModel",

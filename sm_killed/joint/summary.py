@@ -1,14 +1,25 @@
-"""The summary of a fitted joint model."""
+"""What a fit reports: its summary, its warnings, and what its likelihood is of.
 
-from typing import TYPE_CHECKING
+`counts` holds the numbers of subjects, events and the like, which outlast the data.
+"""
+
+from typing import Any
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from ..core.reporting import Report
+from ..core.inference.clusters import one_cluster_problem
+from ..core.inference.wald import Wald
+from ..core.reporting import Report, moments
+from ..core.tables import Floats
+from ..exceptions import ApproximationWarning, IdentificationWarning
+from .data.families import Count
+from .data.panel import Panel
+from .fit.estimation import NOISE_LIMIT
+from .fit.record import Fit
+from .parameters.specification import Specification
 
-if TYPE_CHECKING:
-    from .estimates import Estimates
-
+_LEAST_ERROR = 1e-4  # of log-likelihood: the summary claims no more precision
 _COVARIANCES = {
     "oim": "the observed information",
     "opg": "the outer product of the subjects' scores",
@@ -17,65 +28,152 @@ _COVARIANCES = {
 }
 
 
-def summarize(results: "Estimates", alpha: float, title: str | None) -> Report:
-    """Return the report."""
-    spec, fit, facts = results._spec, results._fit, results._counts
+def summarize(
+    spec: Specification,
+    fit: Fit,
+    counts: dict[str, Any],
+    wald: Wald,
+    *,
+    model: str,
+    cov_type: str,
+    aic: float,
+    bic: float,
+    alpha: float,
+    title: str | None,
+) -> Report:
+    """Return the report. `model` is the name of the model's class."""
     converged = {True: "yes", False: "NO", None: "not fitted"}[fit.converged]
     markers = [marker.name for marker in spec.layout.markers]
     report = Report(
         title or "Killed State-Space Model Results",
         [
-            ("Model", type(results.model).__name__),
+            ("Model", model),
             ("Marker", markers[0]) if len(markers) == 1 else ("Markers", len(markers)),
             ("Baseline", spec.baseline.name),
-            ("Covariance", results.cov_type),
+            ("Covariance", cov_type),
             ("Converged", converged),
             ("Approximation error", f"{abs(fit.error):.4f}"),
         ],
         [
-            ("Subjects", f"{results.n_subjects:,}"),
-            ("Events", f"{facts['events']:,}"),
-            ("Measurements", f"{facts['measurements']:,}"),
-            ("Log-Likelihood", f"{results.llf:.3f}"),
-            ("AIC", f"{results.aic:.3f}"),
-            ("BIC", f"{results.bic:.3f}"),
+            ("Subjects", f"{counts['subjects']:,}"),
+            ("Events", f"{counts['events']:,}"),
+            ("Measurements", f"{counts['measurements']:,}"),
+            ("Log-Likelihood", f"{fit.llf:.3f}"),
+            ("AIC", f"{aic:.3f}"),
+            ("BIC", f"{bic:.3f}"),
         ],
     )
     # Zero is on the edge of a variance's range, and outside a level's.
     tested = np.array([p.kind in ("real", "correlation") for p in spec.parameters])
-    pvalues = results.pvalues.where(tested)
-    interval, freedom = results.conf_int(alpha), results.df_inference
-    report.add_estimates(results.params, results.bse, pvalues, interval, alpha, freedom)
+    pvalues, interval = wald.pvalues.where(tested), wald.conf_int(alpha)
+    report.add_estimates(
+        wald.params, wald.bse, pvalues, interval, alpha, wald.df_inference
+    )
 
-    errors = f"Standard errors come from {_COVARIANCES[results.cov_type]}"
-    if facts["clusters"]:
-        errors += f" ({facts['clusters']:,} clusters)"
-    notes = [*_hazard(results), f"{errors}.", _approximation(results)]
-    if facts["entrants"]:
+    errors = f"Standard errors come from {_COVARIANCES[cov_type]}"
+    if counts["clusters"]:
+        errors += f" ({counts['clusters']:,} clusters)"
+    notes = [*_hazard(spec), f"{errors}.", _approximation(spec, fit)]
+    if counts["entrants"]:
         notes.append(
-            f"{facts['entrants']:,} subjects count given survival to their entry."
+            f"{counts['entrants']:,} subjects count given survival to their entry."
         )
-    if results.fixed_params:
-        notes.append(
-            f"Fixed, with no standard error: {', '.join(results.fixed_params)}."
-        )
-    if fit.boundary.any():
-        notes.append(
-            "On the boundary, with no standard error: "
-            f"{', '.join(np.array(spec.names)[fit.boundary])}. The variance is zero, "
-            "or its term is perfectly correlated with others; a simpler model fits as "
-            "well."
-        )
-    if results.cov_type == "opg" and results.df_resid <= 0:
-        notes.append(
-            "There are too few subjects for standard errors from their scores."
-        )
-    report.add_notes(notes + [f"Warning: {message}" for _, message in results.cautions])
+    notes += _missing_errors(spec, fit, cov_type, counts["subjects"])
+    notes += [f"Warning: {message}" for _, message in cautions(spec, fit, counts)]
+    report.add_notes(notes)
     return report
 
 
-def _hazard(results: "Estimates") -> list[str]:
-    spec, layout = results._spec, results._spec.layout
+def cautions(
+    spec: Specification, fit: Fit, counts: dict[str, Any]
+) -> list[tuple[type[Warning], str]]:
+    """Return what went wrong in a fit, as warnings."""
+    names = np.array(spec.names)
+    found: list[tuple[type[Warning], str]] = []
+    if fit.converged is False:
+        found.append((ConvergenceWarning, _not_converged(fit, counts["entrants"] > 0)))
+    if fit.unidentified.any():
+        message = (
+            f"The data do not identify {', '.join(names[fit.unidentified])}, whose "
+            "standard errors are NaN. Fix them with fit_constrained, or simplify."
+        )
+        found.append((IdentificationWarning, message))
+    if fit.alone is not None and fit.alone.any():
+        message = one_cluster_problem(names[fit.alone].tolist(), counts["groups"])
+        found.append((IdentificationWarning, message))
+    if not fit.accurate:
+        message = (
+            "The likelihood's error could not be brought within tolerance: "
+            f"sampling leaves {fit.monte_carlo_error:.2g} and the hazard's "
+            f"integral {fit.quadrature_error:.2g}. Raise draws=, or check the "
+            "time's origin."
+        )
+        found.append((ApproximationWarning, message))
+    if not fit.steady:
+        message = (
+            f"Sampling noise still moves the estimates by over {NOISE_LIMIT} standard "
+            "errors: the likelihood is nearly flat, as when a frailty's strength has "
+            "no upper bound. Profile the association, or fix it."
+        )
+        found.append((ApproximationWarning, message))
+    return found
+
+
+def describe_outcome(panel: Panel) -> Floats:
+    """Return sums that tell what a panel's likelihood is of."""
+    known, layout = panel.known, panel.layout
+    has_density = np.array(
+        [not isinstance(marker.law, Count) for marker in layout.markers]
+    )
+    is_density, died = has_density[panel.obs_marker], known.cause >= 0
+    parts = [
+        *(moments(panel.obs_value[kind]) for kind in (is_density, ~is_density)),
+        *(moments(times) for times in (known.entry, known.duration)),
+        *(moments(times[died]) for times in (known.lower, known.duration)),
+        moments(np.bincount(known.cause[died])),
+    ]
+    return np.append(np.concatenate(parts), layout.axis.step)
+
+
+def _not_converged(fit: Fit, has_entrants: bool) -> str:
+    if np.isfinite(fit.gain):
+        left = f"about {fit.gain:.2g} of log-likelihood is left to gain"
+    else:
+        left = "the point reached is not a maximum"
+    message = (
+        f"The fit did not converge: {left}. Raise maxiter=, or simplify the model."
+    )
+    if has_entrants:
+        message += (
+            " With delayed entry, a random intercept or slope carried back to time 0 "
+            "can explain the markers by who survived to entry, without limit. Count "
+            "time from near the first entry, or use process='ou'."
+        )
+    return message
+
+
+def _missing_errors(
+    spec: Specification, fit: Fit, cov_type: str, n_subjects: int
+) -> list[str]:
+    """Say why some parameters have no standard error, where that is no fault."""
+    names, notes = np.array(spec.names), []
+    if not fit.free.all():
+        notes.append(f"Fixed, with no standard error: {', '.join(names[~fit.free])}.")
+    if fit.boundary.any():
+        notes.append(
+            "On the boundary, with no standard error: "
+            f"{', '.join(names[fit.boundary])}. The variance is zero, or its term is "
+            "perfectly correlated with others; a simpler model fits as well."
+        )
+    if cov_type == "opg" and n_subjects <= fit.free.sum():
+        notes.append(
+            "There are too few subjects for standard errors from their scores."
+        )
+    return notes
+
+
+def _hazard(spec: Specification) -> list[str]:
+    layout = spec.layout
     terms = list(spec.dynamics.hazard_terms) or ["association @ state(t)"]
     if layout.hazard is not None:
         terms += [f"hazard.{name} * {name}" for name in layout.hazard.names]
@@ -97,17 +195,16 @@ def _hazard(results: "Estimates") -> list[str]:
     return notes
 
 
-def _approximation(results: "Estimates") -> str:
-    fit = results._fit
+def _approximation(spec: Specification, fit: Fit) -> str:
     if not fit.draws:
-        bound = max(fit.monte_carlo_error, 1e-4)
+        bound = max(fit.monte_carlo_error, _LEAST_ERROR)
         left = f"The Gaussian approximation's error is at most about {bound:.1g}"
     else:
         left = (
             f"The log-likelihood is corrected by {fit.draws:,} draws a subject, with a "
             f"Monte Carlo error of {fit.monte_carlo_error:.2g}"
         )
-    if results._spec.layout.axis.needs_quadrature:
+    if spec.layout.axis.needs_quadrature:
         left += "; more nodes in the hazard's integral change it by "
         left += f"{fit.quadrature_error:.1g}"
     if fit.corrected:

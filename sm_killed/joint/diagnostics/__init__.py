@@ -1,1 +1,1 @@
-"""The work behind the checks of a fitted joint model, whose calls are in `checks`."""
+"""Checks of a fit: tests, accuracy, residuals and figures."""

@@ -5,8 +5,9 @@ whatever its lifespan, visits and censoring. So the null flips the sign of each
 subject's whole path of centered ranks, and keeps everything else.
 """
 
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,23 @@ from ...core.parallel import Seed, run_tasks, seeds
 from ...core.tables import Booleans, Floats
 from ..parameters.dynamics import ASSOCIATION, tagged
 from ..predict.posterior import Posterior
-from .landmarks import MarkersAlone, states_at
-from .process import ProcessTest, choose_times, time_index
+from .at_risk import choose_times, time_index
+from .forecasts import MarkersAlone, states_at
+from .process import ProcessTest, check_draws
 
 _FLIPS = 2**22  # signs in a task
+_NUDGE = 0.01  # of an association's size, to see which loadings it moves
+# Of ranks, and of scaled covariates, which are at most 1: less is rounding error.
+_LEAST_PRODUCT, _LEAST_SINGULAR_VALUE = 1e-9, 1e-8
+
+
+class _Correlation(NamedTuple):
+    """A rank correlation at one time, as the sum of one term a subject."""
+
+    signal: str
+    time: float
+    at_risk: int
+    terms: Floats
 
 
 def test_association(
@@ -32,14 +46,44 @@ def test_association(
     rng: Seed,
     **workers: Any,
 ) -> ProcessTest:
-    """Return the test; `Checks.test_association` describes the arguments."""
-    panel, layout = posterior.panel, posterior.spec.layout
-    known, signals = panel.known, _signals(posterior)
+    """Return the test; `KilledResults.test_association` describes the arguments."""
+    check_draws(draws, alpha)
+    layout, signals = posterior.spec.layout, _signals(posterior)
     if times is None:
-        times = choose_times(known, layout.axis)
+        times = choose_times(posterior.panel.known, layout.axis)
+    found = list(_correlations(posterior, signals, times))
+    if not found:
+        raise ValueError(
+            "There is no time at which several subjects are at risk, differ in their "
+            "markers, and have events to come. Check times=."
+        )
+    order = list(dict.fromkeys(correlation.signal for correlation in found))
+    found.sort(key=lambda correlation: order.index(correlation.signal))
+    names, at, at_risk, terms = map(np.array, zip(*found, strict=True))
+    index = time_index(at, layout.time, layout.axis)
+    if len(signals) > 1:
+        index = pd.MultiIndex.from_arrays([pd.Index(names, name="association"), index])
+    table = pd.DataFrame({"at_risk": at_risk, "correlation": terms.sum(axis=1)}, index)
+    if standardize:
+        terms /= np.linalg.norm(terms, axis=1, keepdims=True)
+    return ProcessTest(
+        "Association test",
+        "Standardized rank correlation" if standardize else "Rank correlation",
+        pd.Series(terms.sum(axis=1), index),
+        pd.DataFrame(_null_paths(terms, int(draws), rng, workers), index),
+        table,
+        alpha,
+        standardize,
+    )
+
+
+def _correlations(
+    posterior: Posterior, signals: dict[str, tuple[Floats, int]], times: Floats
+) -> Iterator[_Correlation]:
+    """Yield each signal's partial correlation with life, at each time that has one."""
+    panel, known = posterior.panel, posterior.panel.known
     ends = (known.lower + known.duration) / 2
     alone = MarkersAlone(posterior.spec, posterior.params, panel)
-    products, rows = [], []
     for time in times:
         who = np.flatnonzero((known.entry <= time) & (time < ends))
         adjust = _adjustment(panel.covariates[who])
@@ -47,53 +91,33 @@ def test_association(
             continue
         at = np.full(len(who), time)
         # Continuous time can leap to the landmark; whole steps are taken one by one.
-        states, _ = states_at(
-            alone, who, at, panel.count_obs(who, at), at if layout.axis.step else 0 * at
-        )
+        alive = at if panel.layout.axis.step else np.zeros(len(who))
+        states, _ = states_at(alone, who, at, panel.count_obs(who, at), alive)
         for name, (loading, cause) in signals.items():
             ranks = rankdata(states @ loading)
             lives = survival_scores(ends[who], known.cause[who] == cause)
             pair = np.array([ranks / len(who), lives])
             pair -= pair @ adjust @ adjust.T
-            if np.abs(pair.prod(axis=0)).max() > 1e-9:
-                products.append(np.zeros(len(panel)))
-                products[-1][panel.rank[who]] = pair.prod(axis=0) / np.prod(
-                    np.linalg.norm(pair, axis=1)
-                )
-                rows.append((name, time, len(who), products[-1].sum()))
-    if not rows:
-        raise ValueError(
-            "There is no time at which several subjects are at risk, differ in their "
-            "markers, and have events to come. Check times=."
-        )
+            products = pair.prod(axis=0)
+            if np.abs(products).max() > _LEAST_PRODUCT:
+                terms = np.zeros(len(panel))
+                terms[panel.rank[who]] = products / np.linalg.norm(pair, axis=1).prod()
+                yield _Correlation(name, time, len(who), terms)
 
-    table = pd.DataFrame(rows, columns=["signal", "time", "at_risk", "correlation"])
-    order = np.argsort(pd.factorize(table["signal"])[0], kind="stable")
-    table, terms = table.iloc[order], np.array(products)[order]
-    index = time_index(table.pop("time").to_numpy(), layout.time, layout.axis)
-    names = table.pop("signal").rename("association")
-    if len(signals) > 1:
-        index = pd.MultiIndex.from_arrays([names, index])
-    if standardize:
-        terms /= np.linalg.norm(terms, axis=1, keepdims=True)
-    blocks = np.array_split(
-        np.arange(draws), min(1 + draws * len(panel) // _FLIPS, draws)
-    )
-    null = run_tasks(
+
+def _null_paths(
+    terms: Floats, draws: int, rng: Seed, workers: dict[str, Any]
+) -> Floats:
+    """Return sums of the subjects' terms with random signs, as (times, draws)."""
+    tasks = min(1 + draws * terms.shape[1] // _FLIPS, draws)
+    counts = [len(block) for block in np.array_split(np.arange(draws), tasks)]
+    paths = run_tasks(
         partial(_flip, terms),
-        list(zip(map(len, blocks), seeds(rng, len(blocks)), strict=True)),
+        list(zip(counts, seeds(rng, tasks), strict=True)),
         description="Null paths",
         **workers,
     )
-    return ProcessTest(
-        "Association test",
-        "Standardized rank correlation" if standardize else "Rank correlation",
-        pd.Series(terms.sum(axis=1), index),
-        pd.DataFrame(np.hstack(null), index),
-        table.set_axis(index),
-        alpha,
-        standardize,
-    )
+    return np.hstack(paths)
 
 
 def survival_scores(ends: Floats, died: Booleans) -> Floats:
@@ -109,7 +133,7 @@ def _signals(posterior: Posterior) -> dict[str, tuple[Floats, int]]:
     fitted, signals = posterior.hazard_loadings, {}
     for i in spec.associations:
         params = posterior.params.copy()
-        params[i] += 0.01 * spec.parameters[i].size
+        params[i] += _NUDGE * spec.parameters[i].size
         change = spec.hazard_loadings(spec.coefficients(params)) - fitted
         cause = int(np.abs(change).sum(axis=1).argmax())
         signals[spec.names[i].removeprefix(ASSOCIATION)] = change[cause], cause
@@ -124,7 +148,7 @@ def _adjustment(covariates: Floats) -> Floats:
     scaled = shifted / np.maximum(np.abs(shifted).max(axis=0, initial=0), 1e-300)
     design = np.column_stack([np.ones(len(scaled)), scaled])
     axes, lengths, _ = np.linalg.svd(design, full_matrices=False)
-    return axes[:, lengths > 1e-8]
+    return axes[:, lengths > _LEAST_SINGULAR_VALUE]
 
 
 def _flip(terms: Floats, task: tuple[int, int]) -> Floats:

@@ -5,13 +5,15 @@ import numpy as np
 from ...core.kaplan_meier import reverse_kaplan_meier
 from ...core.tables import Floats
 from ..data.outcomes import Outcomes
-from .process import end_after, share_alive
+from .at_risk import end_after, share_alive
+
+_LEAST_FOLLOWED = 0.25  # so no subject weighs more than four times another
 
 
 class Window:
     """What became of those at risk at `at`, up to `end`.
 
-    A subject whose fate is known stands in for the censored ones, by the inverse of the
+    A subject whose fate is known counts for the censored too, by the inverse of the
     Kaplan-Meier chance of being followed that long. A subject censored at a time
     survived that time, so it was followed through any event tied with it. An event
     whose interval spans `end` gives two entries, one on each side.
@@ -72,10 +74,10 @@ class Window:
         return float(np.linalg.norm(np.bincount(self.subject, terms)))
 
 
-def last_followed(known: Outcomes, at: float, least: float = 0.25) -> float:
-    """Return the last end at which `least` of those at risk would still be followed."""
+def last_followed(known: Outcomes, at: float) -> float:
+    """Return the last end at which enough of those at risk would still be followed."""
     alive = share_alive(known, at) > 0
     ends, lost = end_after(known, at)[alive], known.cause[alive] < 0
     curve = reverse_kaplan_meier(ends, lost)
-    first_short = int(np.sum(curve.survival >= least))
+    first_short = int(np.sum(curve.survival >= _LEAST_FOLLOWED))
     return float(curve.times[min(first_short, len(curve.times) - 1)])

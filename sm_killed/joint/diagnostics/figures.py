@@ -1,200 +1,199 @@
-"""The plots of a fitted model: what each one shows, as frames for `plots.joint`."""
+"""The plots of a fitted model: what each one shows, as frames for `plots.joint`.
 
+The ``plot_`` methods of `KilledResults` describe the arguments.
+"""
+
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ...core.parallel import Seed
+from ...core import tables
+from ...core.tables import Floats
 from ...exceptions import SizeError
 from ..data.panel import Panel
 from ..parameters.dynamics import tagged
+from ..predict import frames
+from ..predict.aging import aging_frame
 from ..predict.forecast import Forecast
+from ..predict.landmarks import Horizons, Landmarks, Reader
 from ..predict.lifespan import has_finite_mean
 from ..predict.population import describe
-from ..prediction import Predictions
-from .process import critical
+from ..predict.posterior import Posterior
+from .accuracy import critical
+from .residuals import Innovations
+from .whiteness import MarkerSeries, read_lags
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_SUBJECTS = 50
+# The points of a population's curve, and of a forecast's: enough to look smooth.
+_CURVE_POINTS, _FORECAST_POINTS = 30, 41
 
 
-class Figures(Predictions):
-    """The plots of subjects and of the population.
+def choose_subjects(reader: Reader, ids: Any, data: Any, subjects: Any) -> Posterior:
+    """Read the subjects to plot: by default, those at the quartiles of follow-up."""
+    panel = reader.histories(data, subjects).panel
+    if ids is None:
+        order = np.argsort(panel.known.duration, kind="stable")
+        ids = panel.ids[order[[len(order) // 4, 3 * len(order) // 4]]]
+    listed = list(ids) if pd.api.types.is_list_like(ids) else [ids]
+    return reader.of(_take(panel, listed))
 
-    `ids` is a subject's label, or a list of them. Left out, it is the two subjects at
-    the quartiles of follow-up. `data` and `subjects` are as in the predictions.
-    """
 
-    def plot_markers(
-        self,
-        ids: Any = None,
-        data: pd.DataFrame | None = None,
-        *,
-        subjects: pd.DataFrame | None = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot some subjects' measurements, as in figure 6.1 of the thesis."""
-        from ...plots import joint
+def choose_landmark(
+    reader: Reader, subject: Any, data: Any, subjects: Any, at: Any
+) -> Landmarks:
+    """Read one subject's landmark, with its history up to there."""
+    rows = _take(reader.landmarks(data, subjects, at).posterior.panel, [subject]).rows
+    (start,) = reader.landmarks(rows, None, at).times
+    return reader.landmarks(rows, None, start)
 
-        panel = self._chosen(ids, data, subjects)
-        series = {
-            marker.name: {
-                self._label(label): _measurements(panel, i, k)
-                for i, label in enumerate(panel.ids)
-            }
-            for k, marker in enumerate(panel.layout.markers)
+
+def markers(panel: Panel, fig: "Figure | None") -> "Figure":
+    """Plot the measurements of a few subjects."""
+    series = {
+        marker.name: {
+            _label(panel, subject): _measurements(panel, i, k)
+            for i, subject in enumerate(panel.ids)
         }
-        return joint.markers(series, panel.layout.time, fig)
+        for k, marker in enumerate(panel.layout.markers)
+    }
+    return _plots().markers(series, panel.layout.time, fig)
 
-    def plot_aging(
-        self,
-        ids: Any = None,
-        data: pd.DataFrame | None = None,
-        *,
-        kind: str = "filtered",
-        alpha: float = 0.05,
-        subjects: pd.DataFrame | None = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot some subjects' `aging` and log hazard, with intervals (figure 7.1)."""
-        from ...plots import joint
 
-        spec, z = self._spec, critical(alpha)
-        aging = self.aging(self._chosen(ids, data, subjects).rows, kind).set_index(
-            "time"
-        )
-        columns = {next(iter(spec.dynamics.signals)): ("mean", "sd")}
-        for cause in spec.causes:
-            names = tagged("log_hazard", cause), tagged("log_hazard_sd", cause)
-            columns[tagged("Log hazard", cause)] = names
-        panels = {
-            name: {
-                self._label(label): pd.DataFrame(
-                    {
-                        "mean": rows[mean],
-                        "lower": rows[mean] - z * rows[sd],
-                        "upper": rows[mean] + z * rows[sd],
-                    }
-                )
-                for label, rows in aging.groupby("subject", sort=False)
-            }
-            for name, (mean, sd) in columns.items()
+def aging(chosen: Posterior, kind: str, alpha: float, fig: "Figure | None") -> "Figure":
+    """Plot the first state and the log hazards of a few subjects."""
+    spec, z = chosen.spec, critical(alpha)
+    by_subject = (
+        aging_frame(chosen, kind).set_index("time").groupby("subject", sort=False)
+    )
+    columns = {next(iter(spec.dynamics.signals)): ("mean", "sd")}
+    for cause in spec.causes:
+        names = tagged("log_hazard", cause), tagged("log_hazard_sd", cause)
+        columns[tagged("Log hazard", cause)] = names
+    panels = {
+        name: {
+            _label(chosen.panel, subject): _ribbon(rows[mean], z * rows[sd])
+            for subject, rows in by_subject
         }
-        return joint.ribbons(panels, spec.layout.time, fig)
+        for name, (mean, sd) in columns.items()
+    }
+    return _plots().ribbons(panels, spec.layout.time, fig)
 
-    def plot_population(self, *, fig: "Figure | None" = None) -> "Figure":
-        """Plot the `population`'s survival and hazard beside the cohort's."""
-        from ...plots import joint
 
-        return joint.population(self._curves(), self._spec.layout.time, fig)
+def population(cohort: Posterior, fig: "Figure | None") -> "Figure":
+    """Plot the population's survival and hazard beside the cohort's."""
+    return _plots().population(_curves(cohort), cohort.spec.layout.time, fig)
 
-    def plot_remaining_life(
-        self,
-        ids: Any = None,
-        data: pd.DataFrame | None = None,
-        *,
-        restrict: float | None = None,
-        subjects: pd.DataFrame | None = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot the population's and some subjects' mean remaining life (figure 7.2).
 
-        Where the mean is infinite, or the cohort was not followed to its last death,
-        `restrict` defaults to the median follow-up, and the axis says so.
-        """
-        from ...plots import joint
+def remaining_life(
+    reader: Reader, chosen: Posterior, restrict: float | None, fig: "Figure | None"
+) -> "Figure":
+    """Plot the mean remaining life of the population, and of a few subjects."""
+    cohort = reader.cohort()
+    restrict = reader.restriction(restrict) or _needed_restriction(cohort)
+    life = frames.remaining_life(reader.all_landmarks(chosen), restrict)["mean"]
+    lives = {
+        _label(chosen.panel, subject): values.droplevel(0)
+        for subject, values in life.groupby(level=0, sort=False)
+    }
+    quantity = "Mean remaining life" + (f", up to {restrict:.3g}" if restrict else "")
+    curves = _curves(cohort, restrict, life=True)
+    return _plots().remaining_life(curves, lives, quantity, reader.layout.time, fig)
 
-        fitted, layout = self._fitted_panel, self._spec.layout
-        known = fitted.known
-        if restrict is None:
-            start = Forecast(
-                self._posterior(fitted), np.zeros(1, np.int64), np.zeros(1)
-            )
-            unfinished = np.any(known.cause[known.duration == known.duration.max()] < 0)
-            if unfinished or not has_finite_mean(start).all():
-                restrict = float(np.median(known.duration - known.entry))
-                restrict = layout.axis.round_up(restrict)
-        rows = self._chosen(ids, data, subjects).rows
-        life = self.remaining_life(rows, "all", restrict=restrict)["mean"]
-        lives = {
-            self._label(label): values.droplevel(0)
-            for label, values in life.groupby(level=0, sort=False)
-        }
-        quantity = "Mean remaining life" + (
-            f", up to {restrict:.3g}" if restrict else ""
-        )
-        frame = self._curves(restrict, life=True)
-        return joint.remaining_life(frame, lives, quantity, layout.time, fig)
 
-    def plot_prediction(
-        self,
-        subject: Any,
-        data: pd.DataFrame | None = None,
-        at: float | None = None,
-        horizon: float | None = None,
-        *,
-        alpha: float = 0.05,
-        subjects: pd.DataFrame | None = None,
-        rng: Seed = 0,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot a subject's markers up to a landmark, their forecast, and its survival.
+def prediction(
+    landmark: Landmarks,
+    horizon: float | None,
+    draws: Floats,
+    alpha: float,
+    fig: "Figure | None",
+) -> "Figure":
+    """Plot one subject's markers up to a landmark, their forecast, and its survival."""
+    panel, (start,) = landmark.posterior.panel, landmark.times
+    layout, reach = panel.layout, panel.layout.lifetime
+    if horizon is not None:
+        reach = Horizons.read(horizon, layout.axis, "horizon").distinct.max()
+    steps = layout.axis.nearest(np.linspace(0, reach, _FORECAST_POINTS))
+    horizons, times = landmark.horizons(steps), start + steps
+    survival = frames.survival_interval(landmark, horizons, draws, alpha)
+    ahead = frames.markers(landmark, horizons, alpha)
+    history, forecasts = {}, {}
+    for k, marker in enumerate(layout.markers):
+        history[marker.name] = _measurements(panel, 0, k).loc[:start]
+        forecasts[marker.name] = ahead.xs(marker.name, level="marker").set_axis(times)
+    title = f"{_label(panel, panel.ids[0])}, from {layout.time} {start:.4g}"
+    return _plots().prediction(
+        history, forecasts, survival.set_axis(times), layout.time, title, fig
+    )
 
-        The ribbons are those of `predict_marker` and `survival_interval`. Left out,
-        `at` is the last measurement, and `horizon` the fitted cohort's median duration.
-        """
-        from ...plots import joint
 
-        layout = self._spec.layout
-        panel = _take(self._landmarks(data, subjects, at)[0].panel, [subject])
-        (start,) = self._landmarks(panel.rows, None, at)[2]
-        reach = (
-            layout.lifetime
-            if horizon is None
-            else self._horizons(horizon, 1, "horizon")[1].max()
-        )
-        steps = layout.axis.nearest(np.linspace(0, reach, 41))
-        survival = self.survival_interval(
-            panel.rows, start, steps, alpha=alpha, rng=rng
-        )
-        ahead = self.predict_marker(panel.rows, start, steps, alpha=alpha)
-        history, forecasts = {}, {}
-        for k, marker in enumerate(layout.markers):
-            history[marker.name] = _measurements(panel, 0, k).loc[:start]
-            forecasts[marker.name] = ahead.xs(marker.name, level="marker").set_axis(
-                start + steps
-            )
-        title = f"{self._label(panel.ids[0])}, from {layout.time} {start:.4g}"
-        return joint.prediction(
-            history,
-            forecasts,
-            survival.set_axis(start + steps),
-            layout.time,
-            title,
-            fig,
-        )
+def calibration(table: pd.DataFrame, ax: "Axes | None") -> "Figure":
+    """Plot a table of calibration, with a line for each landmark and horizon."""
+    table, groups = table.reset_index("group"), {}
+    for key in table.index.unique():
+        pairs = zip(table.index.names, np.atleast_1d(key), strict=True)
+        groups[", ".join(f"{name} {v:g}" for name, v in pairs)] = table.loc[[key]]
+    return _plots().calibration(groups, ax)
 
-    def _curves(
-        self, restrict: float | None = None, life: bool = False
-    ) -> pd.DataFrame:
-        """Return `population` at enough times for a plot."""
-        layout = self._spec.layout
-        times = layout.axis.spread(*layout.follow_up, 30)
-        posterior = self._posterior(self._fitted_panel)
-        return describe(posterior, times, restrict, life).set_axis(times)
 
-    def _chosen(self, ids: Any, data: Any, subjects: Any) -> Panel:
-        panel = self._histories(data, subjects)
-        if ids is None:
-            order = np.argsort(panel.known.duration, kind="stable")
-            ids = panel.ids[order[[len(order) // 4, 3 * len(order) // 4]]]
-        return _take(panel, list(ids) if pd.api.types.is_list_like(ids) else [ids])
+def diagnostics(
+    cohort: Posterior,
+    innovations: Innovations,
+    variable: int | str,
+    lags: int,
+    fig: "Figure | None",
+    figsize: tuple[float, float] | None,
+) -> "Figure":
+    """Plot a marker's innovations by time, by quantile and by lag, and survival."""
+    each = MarkerSeries.each(innovations)
+    choices = dict(enumerate(each)) | {series.name: series for series in each}
+    series = choices[tables.choice("variable", variable, choices)]
+    value, pairs = series.autocorrelation(read_lags(lags).max())
+    lagged = pd.DataFrame({"value": value, "pairs": pairs}, 1 + np.arange(len(pairs)))
+    times = pd.Index(series.time, name=cohort.spec.layout.time)
+    errors = pd.Series(series.value, times, name=series.name)
+    return _plots().diagnostics(
+        errors, lagged[pairs > 0], _curves(cohort), fig, figsize
+    )
 
-    def _label(self, subject: Any) -> str:
-        return f"{self._spec.layout.subject} {subject}"
+
+def _plots() -> ModuleType:
+    """Import the drawing code on first use, since matplotlib is slow to load."""
+    from ...plots import joint
+
+    return joint
+
+
+def _needed_restriction(cohort: Posterior) -> float | None:
+    """Return the median follow-up, if a whole mean life is infinite or was not seen."""
+    known = cohort.panel.known
+    is_unfinished = np.any(known.cause[known.duration == known.duration.max()] < 0)
+    at_birth = Forecast(cohort, np.zeros(1, np.int64), np.zeros(1))
+    if not is_unfinished and has_finite_mean(at_birth).all():
+        return None
+    median = float(np.median(known.duration - known.entry))
+    return cohort.spec.layout.axis.round_up(median)
+
+
+def _curves(
+    cohort: Posterior, restrict: float | None = None, life: bool = False
+) -> pd.DataFrame:
+    layout = cohort.spec.layout
+    times = layout.axis.spread(*layout.follow_up, _CURVE_POINTS)
+    return describe(cohort, times, restrict, life).set_axis(times)
+
+
+def _ribbon(mean: pd.Series, half: pd.Series) -> pd.DataFrame:
+    return pd.DataFrame({"mean": mean, "lower": mean - half, "upper": mean + half})
+
+
+def _label(panel: Panel, subject: Any) -> str:
+    return f"{panel.layout.subject} {subject}"
 
 
 def _take(panel: Panel, ids: list[Any]) -> Panel:

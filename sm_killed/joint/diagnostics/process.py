@@ -5,22 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from ... import storage
-from ...core import tables
 from ...core.inference.covariance import check_alpha
 from ...core.tables import Floats
 from ...exceptions import SizeError
-from ..data.outcomes import Outcomes
-from ..data.time_axis import TimeAxis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_DRAWS, MAX_TIMES = 100_000, 500
-_TIMES = 16
+MAX_DRAWS = 100_000
+_TIE = 1e-12  # a null path that differs by rounding alone reaches as far
 
 
 @dataclass(repr=False, eq=False)
@@ -59,7 +55,7 @@ class ProcessTest:
     @property
     def pvalue(self) -> float:
         """The share of paths, the observed one included, that reach as far."""
-        reached = np.sum(self._suprema >= self.statistic * (1 - 1e-12))
+        reached = np.sum(self._suprema >= self.statistic * (1 - _TIE))
         return float((1 + reached) / (1 + len(self._suprema)))
 
     @property
@@ -121,15 +117,9 @@ class ProcessTest:
         return np.abs(self.null.to_numpy()).max(axis=0)
 
 
-def critical(alpha: float) -> float:
-    """Return the normal quantile of a two-sided interval."""
-    check_alpha(alpha)
-    return float(-ndtri(alpha / 2))
-
-
 def check_draws(draws: int, alpha: float) -> None:
     """Refuse a number of null paths that cannot give a band, or is past the limit."""
-    critical(alpha)
+    check_alpha(alpha)
     if draws > MAX_DRAWS:
         raise SizeError(f"draws= is limited to {MAX_DRAWS:,} null paths.")
     if draws != int(draws) or alpha * (draws + 1) < 1:
@@ -137,59 +127,3 @@ def check_draws(draws: int, alpha: float) -> None:
             f"draws= is a number of null paths, at least {np.ceil(1 / alpha):.0f} for "
             f"alpha={alpha:g}."
         )
-
-
-def read_times(times: Any, keyword: str, axis: TimeAxis) -> Floats:
-    """Return a user's times, sorted and distinct."""
-    if times is None or not np.size(times):
-        raise TypeError(f"Give {keyword}=, a time or a list of times.")
-    if isinstance(times, pd.Series | dict):
-        raise TypeError(
-            f"{keyword}= is a time or a list of times here, the same for all subjects."
-        )
-    if np.size(times) > MAX_TIMES:
-        raise SizeError(f"{keyword}= is limited to {MAX_TIMES} times.")
-    series = pd.Series(np.atleast_1d(times), name=keyword)
-    values = tables.numbers(series, nonnegative=True)
-    axis.check(series, values)
-    return np.unique(values)
-
-
-def time_index(times: Floats, name: Any, axis: TimeAxis) -> pd.Index:
-    """Return times as labels: whole steps are integers."""
-    return pd.Index(axis.labels(times), name=name)
-
-
-def choose_times(
-    known: Outcomes, axis: TimeAxis, share: float = 1.0, count: int = _TIMES
-) -> Floats:
-    """Spread times over the ages at which those at risk have enough events to come.
-
-    That is five events, and 2 % of the most at any age. `share` scales a simulated
-    pool down to the cohort that it stands for.
-    """
-    times = np.linspace(known.entry.min(), known.duration.max(), 1000, endpoint=False)
-    times = np.unique(axis.round_down(times))
-    died = known.cause >= 0
-    entered, gone = (
-        np.searchsorted(np.sort(values[died]), times, "right")
-        for values in (known.entry, known.duration)
-    )
-    events = share * (entered - gone)
-    usable = times[events >= max(min(5, events.max() / 2), 0.02 * events.max())]
-    return np.unique(usable[np.linspace(0, len(usable) - 1, count).round().astype(int)])
-
-
-def share_alive(known: Outcomes, times: Any) -> Floats:
-    """Return who is at risk at some times, which broadcast against the subjects.
-
-    An event within an interval is spread evenly over it, which gives fractions.
-    """
-    left, width = known.duration - times, known.duration - known.lower
-    share = np.where(left < width, left / np.where(width > 0, width, 1), 1)
-    return share * ((left > 0) & (known.entry <= times))
-
-
-def end_after(known: Outcomes, times: Any) -> Floats:
-    """Return the mean time of each subject's end, given that it comes after `times`."""
-    return (np.clip(times, known.lower, known.duration) + known.duration) / 2

@@ -1,6 +1,6 @@
 """What the model did not foresee: in each measurement, and in each subject's fate."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,66 @@ from scipy.special import xlogy
 from ...core.parallel import Seed
 from ...core.tables import Floats, Integers
 from ..data.families import NORMAL_GRID, NORMAL_WEIGHTS
+from ..data.panel import Panel
 from ..parameters.dynamics import tagged
+from ..predict.aging import MAX_LOG_HAZARD
 from ..predict.posterior import Posterior
-from .landmarks import states_at
-from .process import time_index
+from .at_risk import time_index
+from .forecasts import states_at
 
-_CHUNK = 20_000
+_CHUNK = 20_000  # measurements or nodes at a time
+# A chance of death is smooth in the state, so a coarse grid averages it.
+_GRID, _WEIGHTS = (
+    NORMAL_GRID[::4],
+    NORMAL_WEIGHTS[::4, None] / NORMAL_WEIGHTS[::4].sum(),
+)
+# The hazard's nodes between two visits: so many for a median life, within limits. The
+# first stretch gets more, since a hazard may be singular at time 0.
+_NODES_A_LIFE, _NODE_LIMITS, _NODES_AT_ZERO = 12, (2, 24), 2
 
 
-class Innovations(NamedTuple):
-    """One value for each measurement of a panel."""
+@dataclass(frozen=True)
+class Innovations:
+    """The one-step predictions, with one value for each measurement of a panel."""
 
+    panel: Panel
     predicted: Floats
     sd: Floats
     standardized: Floats
+
+    @property
+    def errors(self) -> Floats:
+        """The measurements less their predictions."""
+        return self.panel.obs_value - self.predicted
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each measurement."""
+        panel, layout = self.panel, self.panel.layout
+        names = [marker.name for marker in layout.markers]
+        columns = {
+            "subject": panel.ids[panel.obs_subject],
+            "time": time_index(panel.obs_time, None, layout.axis),
+            "marker": pd.Categorical.from_codes(panel.obs_marker, names),
+            "observed": panel.obs_value,
+            "predicted": self.predicted,
+            "sd": self.sd,
+            "standardized": self.standardized,
+        }
+        return pd.DataFrame(columns)
+
+    def by_row(self, values: Floats) -> pd.Series | pd.DataFrame:
+        """Lay one value a measurement out by row, with a column for each marker."""
+        panel, layout = self.panel, self.panel.layout
+        table = np.full((len(panel.rows), len(layout.markers)), np.nan)
+        table[panel.obs_row, panel.obs_marker] = values
+        index = pd.MultiIndex.from_arrays(
+            [
+                panel.ids[panel.row_subject].rename(layout.subject),
+                time_index(panel.row_time, layout.time, layout.axis),
+            ]
+        )
+        frame = pd.DataFrame(table, index, [marker.name for marker in layout.markers])
+        return frame.squeeze(axis=1)
 
 
 def innovate(posterior: Posterior, rng: Seed) -> Innovations:
@@ -45,41 +91,18 @@ def innovate(posterior: Posterior, rng: Seed) -> Innovations:
             result[:, obs] = marker.law.innovate(
                 mean, var, value, extra, c.scale[k], uniform[obs]
             )
-    return Innovations(*result)
-
-
-def innovations_frame(posterior: Posterior, innovations: Innovations) -> pd.DataFrame:
-    """Return a row for each measurement."""
-    panel, layout = posterior.panel, posterior.spec.layout
-    names = [marker.name for marker in layout.markers]
-    columns = {
-        "subject": panel.ids[panel.obs_subject],
-        "time": time_index(panel.obs_time, None, layout.axis),
-        "marker": pd.Categorical.from_codes(panel.obs_marker, names),
-        "observed": panel.obs_value,
-    }
-    return pd.DataFrame(columns | innovations._asdict())
+    return Innovations(panel, *result)
 
 
 def martingale_frame(posterior: Posterior) -> pd.DataFrame:
     """Return each subject's events, less those that its history led one to expect."""
     panel, spec = posterior.panel, posterior.spec
     who, times, weights = _exposure(posterior)
-    loading = posterior.hazard_loadings
     expected = np.zeros((len(panel), len(spec.causes)))
     for start in range(0, len(who), _CHUNK):
-        owner, at = who[start : start + _CHUNK], times[start : start + _CHUNK]
-        seen = panel.count_obs(owner, at)
-        means, covs = states_at(posterior, owner, at, seen, at - spec.layout.axis.step)
-        mean = means @ loading.T + posterior.log_hazard(owner, at)
-        var = np.einsum("ci,pij,cj->pc", loading, covs, loading).clip(0)
-        if spec.layout.axis.step:  # the chance of death in the step
-            rates = np.exp((mean + np.sqrt(var) * NORMAL_GRID[::4]).clip(max=50))
-            shares = NORMAL_WEIGHTS[::4, None] / NORMAL_WEIGHTS[::4].sum()
-            rates = -np.expm1(-rates - posterior.makeham) @ shares
-        else:
-            rates = np.exp((mean + var / 2).clip(max=700)) + posterior.makeham
-        np.add.at(expected, owner, rates * weights[start : start + _CHUNK, None])
+        part = slice(start, start + _CHUNK)
+        rates = _intensity(posterior, who[part], times[part])
+        np.add.at(expected, who[part], rates * weights[part, None])
     columns = {}
     for k, cause in enumerate(spec.causes):
         event = (panel.known.cause == k).astype(np.int64)
@@ -88,10 +111,21 @@ def martingale_frame(posterior: Posterior) -> pd.DataFrame:
         columns[tagged("event", cause)] = event
         columns[tagged("expected", cause)] = expected[:, k]
         columns[tagged("martingale", cause)] = residual
-        columns[tagged("deviance", cause)] = np.sign(residual) * np.sqrt(
-            squared.clip(0)
-        )
+        columns[tagged("deviance", cause)] = np.sign(residual) * squared.clip(0) ** 0.5
     return pd.DataFrame(columns, panel.ids)
+
+
+def _intensity(posterior: Posterior, who: Integers, at: Floats) -> Floats:
+    """Return the hazard given the markers so far; in steps, the chance of death."""
+    panel, loading = posterior.panel, posterior.hazard_loadings
+    step = panel.layout.axis.step
+    means, covs = states_at(posterior, who, at, panel.count_obs(who, at), at - step)
+    mean = means @ loading.T + posterior.log_hazard(who, at)
+    var = np.einsum("ci,pij,cj->pc", loading, covs, loading).clip(0)
+    if not step:
+        return np.exp((mean + var / 2).clip(max=MAX_LOG_HAZARD)) + posterior.makeham
+    rates = np.exp((mean + np.sqrt(var) * _GRID).clip(max=MAX_LOG_HAZARD))
+    return -np.expm1(-rates - posterior.makeham) @ _WEIGHTS
 
 
 def _exposure(posterior: Posterior) -> tuple[Integers, Floats, Floats]:
@@ -104,12 +138,12 @@ def _exposure(posterior: Posterior) -> tuple[Integers, Floats, Floats]:
     cuts = np.concatenate(
         [panel.row_time, known.entry, end, np.repeat(knots, len(end))]
     )
+    # Complex numbers sort by subject, and then by time.
     keys = np.unique(owner + 1j * np.clip(cuts, known.entry[owner], end[owner]))
     pieces = np.flatnonzero(np.diff(keys.real) == 0)
     low, high = keys.imag[pieces], keys.imag[pieces + 1]
-    counts = np.ceil(12 * (high - low) / panel.layout.lifetime).clip(2, 24) + 2 * (
-        low == 0
-    )
+    counts = np.ceil(_NODES_A_LIFE * (high - low) / panel.layout.lifetime)
+    counts = counts.clip(*_NODE_LIMITS) + _NODES_AT_ZERO * (low == 0)
     piece, times, weights = panel.layout.axis.nodes(
         low, high, counts.astype(np.int64), posterior.rule.power
     )

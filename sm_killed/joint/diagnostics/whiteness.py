@@ -4,11 +4,44 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
+from statsmodels.stats.stattools import jarque_bera
 
-from ...core.tables import Floats, Integers
-from ..data.panel import Panel
+from ...core import tables
+from ...core.tables import Booleans, Floats, Integers
+from ..parameters.specification import Specification
+from .residuals import Innovations
 
 MAX_LAG = 1000
+# By default, lags run to a fifth of the longest history, up to 10, as in statsmodels.
+_MEASUREMENTS_A_LAG, _USUAL_LAGS = 5, 10
+
+
+def normality(innovations: Innovations) -> Floats:
+    """Return Jarque and Bera's test of each marker."""
+    return np.array([jarque_bera(s.value) for s in MarkerSeries.each(innovations)])
+
+
+def serial_correlation(innovations: Innovations, lags: Any, fitted: int) -> Floats:
+    """Return each marker's portmanteau test, less `fitted` degrees of freedom."""
+    each = MarkerSeries.each(innovations)
+    lags = read_lags(min(s.usual_lags for s in each) if lags is None else lags)
+    return np.array([series.portmanteau(lags, fitted) for series in each])
+
+
+def heteroskedasticity(
+    innovations: Innovations, alternative: str, use_f: bool
+) -> Floats:
+    """Return each marker's ratio of late to early variance, and its p-value."""
+    tables.choice("alternative", alternative, ("two-sided", "increasing", "decreasing"))
+    each = MarkerSeries.each(innovations)
+    return np.array([series.variance_ratio(alternative, use_f) for series in each])
+
+
+def fitted_lags(spec: Specification, free: Booleans) -> int:
+    """Return the free parameters of a marker's process, less one for its scale."""
+    free = free.copy()
+    free[spec.associations] = False
+    return max(int(free[spec.structural].sum()) // len(spec.layout.markers) - 1, 0)
 
 
 def read_lags(lags: Any) -> Integers:
@@ -19,7 +52,7 @@ def read_lags(lags: Any) -> Integers:
     return (listed if np.ndim(lags) else np.arange(lags) + 1).astype(np.int64)
 
 
-class Series(NamedTuple):
+class MarkerSeries(NamedTuple):
     """One marker's standardized innovations, by subject and then by time."""
 
     name: str
@@ -28,9 +61,10 @@ class Series(NamedTuple):
     value: Floats
 
     @classmethod
-    def each(cls, panel: Panel, standardized: Floats) -> list["Series"]:
+    def each(cls, innovations: Innovations) -> list["MarkerSeries"]:
         """Split a panel's innovations by marker."""
-        columns = panel.obs_subject, panel.obs_time, standardized
+        panel = innovations.panel
+        columns = panel.obs_subject, panel.obs_time, innovations.standardized
         return [
             cls(marker.name, *(column[panel.obs_marker == k] for column in columns))
             for k, marker in enumerate(panel.layout.markers)
@@ -38,8 +72,9 @@ class Series(NamedTuple):
 
     @property
     def usual_lags(self) -> int:
-        """A fifth of the longest history, from 1 to 10."""
-        return int(np.clip(np.bincount(self.subject).max() // 5, 1, 10))
+        """The largest lag to test by default."""
+        longest = np.bincount(self.subject).max()
+        return int(np.clip(longest // _MEASUREMENTS_A_LAG, 1, _USUAL_LAGS))
 
     def autocorrelation(self, lags: int) -> tuple[Floats, Integers]:
         """Return the correlation within subjects at lags from 1, and the pairs used."""
@@ -47,10 +82,8 @@ class Series(NamedTuple):
         sums, pairs = np.zeros(lags), np.zeros(lags, dtype=np.int64)
         for lag in range(1, min(lags + 1, len(value))):
             same = self.subject[lag:] == self.subject[:-lag]
-            sums[lag - 1], pairs[lag - 1] = (
-                value[lag:][same] @ value[:-lag][same],
-                same.sum(),
-            )
+            sums[lag - 1] = value[lag:][same] @ value[:-lag][same]
+            pairs[lag - 1] = same.sum()
         return sums / np.maximum(pairs, 1) / np.mean(value**2), pairs
 
     def portmanteau(self, lags: Integers, fitted: int) -> Floats:

@@ -45,7 +45,7 @@ _NEWTON_GAIN = 1.0  # with more than this left to gain, a Newton step is not tru
 # With four times the draws, the noise that is left is 1 / sqrt(3) of the step.
 _MORE_DRAWS, _NOISE_LEFT = 4, 0.58
 # That noise in standard errors: the aim, and the most that passes without a warning.
-_NOISE_AIM, _NOISE_LIMIT = 0.1, 0.2
+_NOISE_AIM, NOISE_LIMIT = 0.1, 0.2
 
 
 class _Corrected(NamedTuple):
@@ -107,7 +107,7 @@ def estimate(
         iterations=steps + found.steps,
         corrected=plan != first,
         shift=shift,
-        steady=noise < _NOISE_LIMIT,
+        steady=noise < NOISE_LIMIT,
     )
 
 

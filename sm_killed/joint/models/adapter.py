@@ -7,7 +7,7 @@ matrices take a kilobyte a row, so only `update` builds them.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,20 +20,8 @@ from ..fit.optimizer import Point, objective
 from ..fit.starts import starting_values
 from ..likelihood.marginal import Evaluation, Likelihood
 from ..parameters.reparameterization import Reparameterization
-
-
-def refused(name: str, alternative: str) -> Any:
-    """Return a method that says why it has no meaning here, and what to use."""
-
-    def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{name} treats the data as one unending series, which a panel of subjects "
-            f"who die is not. {alternative}"
-        )
-
-    method.__name__, method.__doc__ = name, f"Not available. {alternative}"
-    return method
-
+from ..predict.landmarks import require_data
+from ..refusals import refused
 
 _HESSIAN_BOUND = 1e-8  # differences magnify the error of fitting the bound
 _START = "Give initial_mean and initial_cov in the structure."
@@ -211,8 +199,8 @@ class PanelModel(MLEModel):
 
     @property
     def _live(self) -> Likelihood:
-        if not len(self._panel):
-            raise ValueError("This needs the fitted data, which remove_data dropped.")
+        """The likelihood, for work that needs the fitted data."""
+        require_data(self._panel)
         return self._likelihood
 
     @property

@@ -1,25 +1,24 @@
 """Cross-validated accuracy."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from ...core.parallel import Seed, run_tasks
-from ...core.tables import Booleans, Floats, Integers
-from ..data.panel import Panel
-from ..estimates import Estimates
-from .accuracy import Target, predict_both, score
-
-if TYPE_CHECKING:
-    from ..models.killed import KilledStateSpace
+from ..core.parallel import Seed, run_tasks
+from ..core.tables import Booleans, Floats, Integers
+from .data.panel import Panel
+from .diagnostics.accuracy import Target, predict_both, score
+from .models.killed import KilledStateSpace
+from .predict.landmarks import read_shared_times
+from .results import KilledResults
 
 MAX_FOLDS = 1000
 
 
 def cross_validate(
-    model: "KilledStateSpace | Estimates",
+    model: KilledStateSpace | KilledResults,
     at: Any,
     horizon: Any,
     folds: Any = 5,
@@ -50,24 +49,11 @@ def cross_validate(
     DataFrame
         As from `KilledResults.accuracy`. The intervals take the fits as given.
     """
-    if isinstance(model, Estimates):
-        fixed, model = dict(model.params[model.fixed_params]), model.model
-    elif hasattr(model, "_live"):
-        fixed = model._fixed
-    else:
-        raise TypeError("cross_validate takes a joint model, or its results.")
+    model, fixed = _model_and_fixed(model)
     panel = model._live.panel
+    at = read_shared_times(at, "at", panel.layout.axis)
     target = Target.read(panel, at, horizon, cause)
-    labels = _assign(panel, folds, rng)
-    held_out = [labels == fold for fold in np.unique(labels)]
-    if not 2 <= len(held_out) <= MAX_FOLDS:
-        raise ValueError(f"folds= must give from 2 to {MAX_FOLDS:,} folds.")
-    for held in held_out:
-        if not set(panel.known.cause) - {-1} <= set(panel.known.cause[~held]):
-            raise ValueError(
-                "One fold holds all the events of a cause, so the others cannot "
-                "estimate its hazard. Spread the events over the folds."
-            )
+    held_out = _split(panel, folds, rng)
     parts = run_tasks(
         partial(_predict_fold, model, fixed, target),
         held_out,
@@ -81,6 +67,31 @@ def cross_validate(
     return score(panel, target, risks, alpha)
 
 
+def _model_and_fixed(given: Any) -> tuple[KilledStateSpace, dict[str, float]]:
+    """Return the model to refit, and the parameters that it holds fixed."""
+    if isinstance(given, KilledStateSpace):
+        return given, given._fixed
+    if isinstance(given, KilledResults):
+        fixed = dict(given.params[given.fixed_params])
+        return cast(KilledStateSpace, given.model), fixed
+    raise TypeError("cross_validate takes a joint model, or its results.")
+
+
+def _split(panel: Panel, folds: Any, rng: Seed) -> list[Booleans]:
+    """Mark the subjects of each fold."""
+    labels = _assign(panel, folds, rng)
+    held_out = [labels == fold for fold in np.unique(labels)]
+    if not 2 <= len(held_out) <= MAX_FOLDS:
+        raise ValueError(f"folds= must give from 2 to {MAX_FOLDS:,} folds.")
+    for held in held_out:
+        if not set(panel.known.cause) - {-1} <= set(panel.known.cause[~held]):
+            raise ValueError(
+                "One fold holds all the events of a cause, so the others cannot "
+                "estimate its hazard. Spread the events over the folds."
+            )
+    return held_out
+
+
 def _assign(panel: Panel, folds: Any, rng: Seed) -> Integers:
     if isinstance(folds, str) or np.ndim(folds):
         return panel.labels_by_subject(folds, "folds")
@@ -91,10 +102,10 @@ def _assign(panel: Panel, folds: Any, rng: Seed) -> Integers:
 
 
 def _predict_fold(
-    model: "KilledStateSpace", fixed: dict[str, float], target: Target, held: Booleans
+    model: KilledStateSpace, fixed: dict[str, float], target: Target, held: Booleans
 ) -> Floats:
     panel = model._panel
     training = model._on(panel.take(np.flatnonzero(~held)))
     with training.fix_params(fixed):
         results = training.fit()
-    return predict_both(results._posterior(panel.take(np.flatnonzero(held))), target)
+    return predict_both(results._reader.of(panel.take(np.flatnonzero(held))), target)

@@ -13,8 +13,10 @@ from ..predict.forecast import TOLERANCE, Forecast
 from ..predict.grid import Grid
 from ..predict.posterior import Posterior
 
-_CELLS = 32
-_CHUNK = 50_000
+# A survival curve is splined through so many edges, which crowd near the landmark.
+_EDGES, _CROWDING = 32, 1.5
+_CHUNK = 50_000  # histories at a time
+_BOUND_TOLERANCE = 1e-4  # a state's moments need less than a likelihood's differences
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def states_at(
             who[part], alive[part], seen[part], None, probes
         )
         last[part] = histories.integrate(
-            posterior.onward, tolerance=1e-4, keep=("last",)
+            posterior.onward, tolerance=_BOUND_TOLERANCE, keep=("last",)
         ).last
     return last[:, 0], last[:, 1:]
 
@@ -82,10 +84,8 @@ def expected_life(
 ) -> Floats:
     """Return the mean of ``min(T, end) - at``, on a grid that only `end` decides."""
     axis = posterior.spec.layout.axis
-    edges = (end - posterior.spec.layout.follow_up[0]) * np.linspace(
-        0, 1, _CELLS
-    ) ** 1.5
-    edges = axis.nearest(edges)
+    longest = end - posterior.spec.layout.follow_up[0]
+    edges = axis.nearest(longest * np.linspace(0, 1, _EDGES) ** _CROWDING)
     middles = (edges[:-1] + edges[1:] + axis.step) / 2
     grid = Grid(posterior, edges, middles, np.diff(edges), np.arange(len(edges)))
     future, place = forecast(posterior, who, at, markers, tolerance)
