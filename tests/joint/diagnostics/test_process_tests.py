@@ -24,7 +24,7 @@ import sm_killed as sk
 from sm_killed.joint.diagnostics.association import survival_scores
 
 KINDS = ("population", "subject", "average")
-SAVED = Path(__file__).parents[1] / "saved" / "process_test_v1.pickle"
+SAVED = Path(__file__).parents[2] / "saved" / "process_test_v1.pickle"
 
 
 def every_test(res, **keywords):
