@@ -59,7 +59,7 @@ class Kernel(ABC):
     @property
     @abstractmethod
     def weight(self) -> Floats:
-        """The number of units that each row stands for. None is zero."""
+        """The number of units that each row stands for. It is never 0."""
 
     @property
     @abstractmethod
@@ -73,8 +73,8 @@ class Kernel(ABC):
     def derivatives(self, locations: Floats) -> tuple[Floats, Floats]:
         """Return the derivatives of `log_likelihood`.
 
-        None is used where the likelihood is 0, and at a limit only those in the
-        parameters are. The default takes central differences, in the location alone.
+        They are ignored where the likelihood is 0, as are those in the location at a
+        limit. The default takes central differences, in the location alone.
 
         Returns
         -------

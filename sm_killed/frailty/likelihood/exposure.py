@@ -13,7 +13,7 @@ from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats, Integers
 from ...exceptions import SizeError
 from ..data.lifetimes import CENSORED, Lifetimes
-from .increments import over_lives, over_lives_by_shape
+from .increments import Increments
 from .rows import Rows, Slopes, sum_blocks
 
 MAX_LOG_HAZARD = 250.0  # the square of such a hazard still has room in a double
@@ -205,8 +205,7 @@ class Exposure:
         shape, chosen = params[self.shapes], slice(None) if free.all() else free
 
         def first(shape: Floats) -> list[Floats]:
-            parts = over_lives_by_shape(self.baseline, shape, self._all, self.age)
-            return [part[:, chosen] for part in parts]
+            return [part[:, chosen] for part in self._increments.by_shape(shape)]
 
         slopes, bends = first(shape), []
         for step in np.diag(_SHAPE_STEP * self.units(params)[self.shapes])[free]:
@@ -283,6 +282,10 @@ class Exposure:
         return np.abs(self._covariates).max(axis=0)
 
     @cached_property
+    def _increments(self) -> Increments:
+        return Increments(self.baseline, self._all, self.age)
+
+    @cached_property
     def _recent(self) -> dict[bytes, tuple[Floats, Floats]]:
         return {}
 
@@ -290,7 +293,7 @@ class Exposure:
         """Return the log baseline exposure of each spell, and log width of each row."""
         found = self._recent.get(shape.tobytes())
         if found is None:
-            found = over_lives(self.baseline, shape, self._all, self.age)
+            found = self._increments.at(shape)
             self._recent.clear()
             self._recent[shape.tobytes()] = found
         return found
