@@ -153,6 +153,22 @@ def test_sampled_score_is_the_gradient_of_the_true_likelihood(likelihood):
     assert np.abs(bound / spread - expected).max() > 0.1
 
 
+def test_the_reported_monte_carlo_error_is_the_spread_over_seeds():
+    # Late entrants are all alike before entry, so shared draws would add their errors.
+    rows = pd.DataFrame({"fly": range(60), "entry": 40, "day": 41, "lifespan": 42})
+    rows["eating"] = np.sin(rows["fly"])
+    p = table_params("II", association_aging=1.0, gompertz_level=0.01)
+    del p["day"]
+    model = fly_model("II", rows, "eating ~ 1", entry="entry")
+    likelihood, params = model._likelihood, pd.Series(p)[model.param_names].to_numpy()
+    runs = []
+    for seed in range(60):
+        likelihood.seed = seed
+        runs.append(likelihood.evaluate(params, Plan(Rule(), 64)))
+    spread = np.std([run.total for run in runs], ddof=1)
+    assert spread == pytest.approx(np.mean([run.error for run in runs]), rel=0.3)
+
+
 def test_result_does_not_depend_on_threads(monkeypatch):
     model = fly_model("I", flies("I", 100), likelihood="importance", draws=64)
     scores = []

@@ -124,9 +124,38 @@ def test_smoothing_over_an_interval_weighs_the_times_of_death():
     rows = table[table["id"] == 0]
     t, _, values = twin.paths(rows, [2.4, 3.0], np.random.default_rng(0), 2**13)
     weights = twin.hazards(t, values, 0.0)[2][0][:, t[1:] > 2.4 + 1e-9].sum(axis=1)
-    expected = np.average(values[:, 0, np.searchsorted(t, rows["time"])], 0, weights)
+    drawn = values[:, 0, np.searchsorted(t, rows["time"])]
+    expected = np.average(drawn, 0, weights)
     aging = model.smooth(params).aging(rows, "smoothed")
     assert_allclose(aging["mean"], expected, atol=0.005)
+    assert_allclose(
+        aging["sd"] ** 2, np.average((drawn - expected) ** 2, 0, weights), 0.02
+    )
+
+
+def test_a_long_history_counts_each_measurement_once():
+    # A random intercept forgets nothing, and has a closed form.
+    count = np.arange(1, 601)
+    rows = pd.DataFrame({"id": 1, "time": count / 100, "y": np.sin(count), "end": 6.0})
+    res = patient_model(formula="y ~ 1", process="intercept").fit()
+    p = res.params.to_dict() | {"association.value": 0.0}
+    aging = res.model.smooth(p).aging(rows.assign(died=0))
+    var = 1 / (1 / p["var.intercept"] + count / p["sigma2"])
+    mean = p["Intercept"] + var * np.cumsum(rows["y"] - p["Intercept"]) / p["sigma2"]
+    assert_allclose(aging[["mean", "sd"]].T, [mean, np.sqrt(var)], atol=1e-9)
+
+
+def test_the_empirical_hazard_of_a_step_is_minus_its_log_survival():
+    # Just half of the living die in each of the first ten steps.
+    lifespans = np.repeat(np.arange(1, 12), [*2 ** np.arange(9, -1, -1), 1])
+    rows = pd.DataFrame({"fly": range(1024), "day": 1, "lifespan": lifespans})
+    model = fly_model("II", rows.assign(eating=np.sin(rows["fly"])), "eating ~ 1")
+    p = table_params(
+        "II", association_aging=0.0, gompertz_level=np.log(2), gompertz_rate=0.0
+    )
+    del p["day"]
+    curves = model.smooth(p).population([2, 5, 8])
+    assert_allclose(curves[["hazard", "empirical_hazard"]], np.log(2))
 
 
 def test_a_long_history_gives_statsmodels_filter_at_zero_association():

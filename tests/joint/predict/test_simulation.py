@@ -1,8 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from joint_cases import CASES, patient_fit, patient_model, patients, small_case
+from joint_cases import (
+    CASES,
+    flies,
+    fly_fit,
+    patient_fit,
+    patient_model,
+    patients,
+    small_case,
+)
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -39,3 +48,22 @@ def test_lives_that_may_not_end_are_censored_with_a_warning():
     with pytest.warns(UserWarning, match="some may never die"):
         cohort = patient_fit().simulate(100, rng=0, censor=np.inf)
     assert not pd.Series(cohort["died"]).all()
+
+
+def test_daily_visits_go_on_daily_past_the_end_of_the_subject_copied():
+    cohort = fly_fit().simulate(200, rng=0)
+    assert cohort["lifespan"].max() > flies()["lifespan"].median()
+    assert (cohort["day"] == cohort.groupby("fly").cumcount() + 1).all()
+    assert (
+        cohort.groupby("fly").size() == cohort.groupby("fly")["lifespan"].max()
+    ).all()
+
+
+def test_times_of_death_follow_their_law_between_the_nodes():
+    res = patient_model(baseline="gompertz").fit()
+    level = {"gompertz.log_level": 1.0, "gompertz.rate": 0.0, "association.value": 0.0}
+    cohort = res.model.simulate(
+        res.params.to_dict() | level, 3000, rng=0, censor=np.inf
+    )
+    ends = cohort.drop_duplicates("id")["end"]
+    assert stats.kstest(ends, stats.expon(scale=np.exp(-1)).cdf).pvalue > 0.01
