@@ -157,3 +157,32 @@ def test_the_gradient_in_every_coefficient_matches_differences(seed):
     )
     expected = [(bound(flat + d) - bound(flat - d)) / 2e-6 for d in 1e-6 * directions]
     assert_allclose(out.scores.T, expected, atol=2e-6, rtol=1e-6)
+
+
+def test_sampling_corrects_a_probe_to_the_skewed_law():
+    # A normal signal of variance 16, given a count of zero and an event in a step.
+    kinds, known = [factors.POISSON, factors.EVENT_IN_STEP, factors.PROBE], [-1, 3, 0]
+    zeros, nothing, one = np.zeros(3), np.empty((1, 0)), np.ones((1, 1))
+    sites = Sites.of(zeros, kinds, zeros, zeros, known, zeros, zeros, nothing, one)
+    stretches = np.array([[[0, 3], [0, 0], [0, 0], [0, 0]]])
+    forms, origins = np.zeros((2, 1, 1), np.int64), np.empty((0, 0, 0))
+    table = SiteTable((sites,) * 4, stretches, nothing, origins, forms)
+    records = np.array([(0, -1, 0, 0, 3)], HISTORY)
+    c = Coefficients(
+        one,
+        0 * one,
+        16 * one,
+        zeros[:1],
+        one[None],
+        zeros[:1],
+        zeros[:0],
+        nothing,
+        nothing,
+    )
+    out = Histories(records, table, probes=3).integrate(
+        c, pairs=2**15, keep=("probes",)
+    )
+    s = np.linspace(-30, 8, 2000)
+    weights = np.exp(-(s**2) / 32 - np.exp(s - 1)) * -np.expm1(-np.exp(s + 3))
+    mean, square, growth = np.average([s, s**2, np.exp(s)], 1, weights)
+    assert_allclose(out.probes[2], [mean, square - mean**2, np.log(growth)], rtol=0.015)
