@@ -147,7 +147,7 @@ class SpellRows:
             allow_infinite=blank == np.inf,
             nonnegative=True,
         )
-        if blank is not None:
+        if blank is not None and np.isnan(times).any():
             times = np.where(np.isnan(times), blank, times)
         return self.by_spell(column, times)
 

@@ -132,6 +132,11 @@ def test_spells_may_come_in_any_order_leave_gaps_and_meet_within_rounding():
     assert (found.first.tolist(), found.labels.tolist()) == ([0, 1], ["a", "b"])
 
 
+def test_a_spell_of_no_length_comes_before_the_one_that_starts_with_it():
+    found = ordered("aa", entry=(2, 2), duration=(5, 2), event=(1, 0))
+    assert found.rows.tolist() == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("duration", "event", "message"),
     [

@@ -210,9 +210,11 @@ def _lifetimes(
     spells: Spells, rows: Integers, first: Integers, covariates: Floats
 ) -> Lifetimes:
     """Return subjects of weight 1, from their spells in the order of `rows`."""
-    last = rows[np.append(first[1:], len(rows)) - 1]
-    outcome = np.where(spells.lower < spells.duration, INTERVAL, EXACT)[last]
-    outcome[spells.cause[last] < 0] = CENSORED
+    last = rows
+    if len(first) < len(rows):
+        last = rows[np.append(first[1:], len(rows)) - 1]
+    is_wide, died = (spells.lower < spells.duration)[last], (spells.cause >= 0)[last]
+    outcome = np.where(died, np.where(is_wide, INTERVAL, EXACT), CENSORED)
     return Lifetimes(
         spells.entry[rows],
         spells.lower[rows],

@@ -34,6 +34,15 @@ def test_a_regression_gets_statsmodels_tests_and_intervals(use_t):
     assert_allclose([joint.pvalue, wald.test(HYPOTHESIS).pvalue], expected)
 
 
+def test_a_given_inverse_and_number_of_constraints_are_used():
+    ols = regression(use_t=True)
+    given = {"invcov": np.eye(2), "df_constraints": 1, "use_f": True, "scalar": True}
+    wald = Wald(ols.params, ols.cov_params())
+    ours = wald.joint_contrast("a = 0.3, b = 0", cov_p=None, df_resid=9, **given)
+    distance = (ols.params["a"] - 0.3) ** 2 + ols.params["b"] ** 2
+    assert_allclose(ours.pvalue, stats.f.sf(distance, 1, 9))
+
+
 def test_equal_clusters_give_students_and_hotellings_tests():
     sample = pd.DataFrame(np.random.default_rng(1).normal(0.5, size=(8, 2)))
     sample.columns = ["a", "b"]
