@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import sm_killed as sk
-from sm_killed.frailty.inference.spacings import statistic
+from sm_killed.frailty.spacings import statistic
 
 SEXES = {"Males": 0, "Females": 1}
 # The shapes that Koenker and Gu used.

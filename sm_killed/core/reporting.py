@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
+from ..latex import escape_latex
 from .tables import Floats
 
 WIDTH = 78  # that of statsmodels' summaries
@@ -25,27 +26,6 @@ _SAME_SUMS = 1e-9  # the share by which the order of the rows may change `moment
 # A spreadsheet runs a cell that starts with one of these marks, unless it is a number.
 _FORMULA = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"-?(\d+\.?\d*(e[-+]?\d+)?|inf)")
-
-_LATEX = str.maketrans(
-    {mark: "\\" + mark for mark in "&%$#_{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}
-    | {
-        mark: f"\\text{name}{{}}"
-        for mark, name in {
-            "\\": "backslash",
-            "~": "asciitilde",
-            "^": "asciicircum",
-            "<": "less",
-            ">": "greater",
-            "|": "bar",
-        }.items()
-    }
-)
-
-
-def escape_latex(text: str) -> str:
-    """Return text in a form that LaTeX prints as it is."""
-    return text.translate(_LATEX)
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -24,9 +24,8 @@ _ROUNDING = 1e-9
 # Bounds that differ by this share, in their last digits, are one exact time.
 _LAST_DIGITS = 1e-14
 
-_UNKNOWN = (
-    -1.0
-)  # for an empty cell; no time is negative, and NaN would not equal itself
+# Marks an empty cell. No time is negative, and NaN would not equal itself.
+_UNKNOWN = -1.0
 
 _NO_TIME_AT_RISK = (
     "An event needs some time at risk. If times are rounded down, give the end of each "

@@ -11,9 +11,9 @@ from ..core.inference.wald import HypothesisTest
 from .data.life_tables import EarlyHazard, early_hazard, life_table
 from .gamma import GammaFrailty, GammaFrailtyResults
 from .inference.bootstrap import Bootstrap
-from .inference.spacings import SpacingsTest
 from .mixture import FrailtyMixture
 from .results.mixture import FrailtyMixtureResults
+from .spacings import SpacingsTest
 
 __all__ = [
     "Bootstrap",

@@ -5,6 +5,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..latex import escape_latex
+
 # The Okabe-Ito palette, which color-blind readers can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GRAY = "#999999"
@@ -19,8 +21,6 @@ def literal(label: object) -> str:
     """Return a user's label in a form that matplotlib prints as it is."""
     text = str(label).replace("$", r"\$")
     if plt.rcParams["text.usetex"]:
-        from ..core.reporting import escape_latex
-
         return escape_latex(str(label))
     # A legend hides labels that start with an underscore.
     return f" {text}" if text.startswith("_") else text

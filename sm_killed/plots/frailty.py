@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.tables import Floats
 from .canvas import color, literal, one_axes
 
 _FITTED = "fitted"
@@ -31,7 +30,7 @@ def hazard(
 
 
 def atoms(
-    log_frailty: Floats, mass: Floats, ax: Axes | None, *, cube_root: bool
+    log_frailty: np.ndarray, mass: np.ndarray, ax: Axes | None, *, cube_root: bool
 ) -> Figure:
     """Draw atoms as stems. Those at a limit stand at the edges, marked as such."""
     figure, ax = one_axes(ax)
@@ -54,7 +53,7 @@ def atoms(
 
 
 def density(
-    log_frailty: Floats, values: Floats, ax: Axes | None, *, cube_root: bool
+    log_frailty: np.ndarray, values: np.ndarray, ax: Axes | None, *, cube_root: bool
 ) -> Figure:
     """Draw a smooth mixing distribution."""
     figure, ax = one_axes(ax)

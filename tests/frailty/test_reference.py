@@ -7,7 +7,7 @@ from lifelines import WeibullAFTFitter
 from numpy.testing import assert_allclose
 
 import sm_killed as sk
-from sm_killed.frailty.inference.spacings import statistic
+from sm_killed.frailty.spacings import statistic
 
 
 @pytest.fixture(scope="module")

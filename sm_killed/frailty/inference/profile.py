@@ -17,9 +17,9 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from ...core.inference.profile import Profile, ProfilePoint, Wilks, read_values
 from ...core.tables import Booleans, Floats
+from .. import spacings
 from ..likelihood.distributions import Estimate
 from ..likelihood.exposure import Exposure
-from . import spacings
 
 Estimator = Callable[[Exposure, Floats, Booleans, Any], Estimate]
 

@@ -18,8 +18,8 @@ from ...core.parallel import Seed, run_tasks, seeds
 from ...core.reporting import Report, number
 from ...core.tables import Booleans, Floats
 from ...exceptions import SizeError
+from .. import spacings
 from ..data.life_tables import natural_width, tabulate
-from ..inference import spacings
 from ..inference.bootstrap import MAX_REPLICATIONS, Bootstrap, Resampler
 from ..inference.covariance import COV_TYPES
 from ..inference.profile import Estimator, Refits, profile

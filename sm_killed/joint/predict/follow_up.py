@@ -209,6 +209,17 @@ def as_recorded(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
             columns[marker.extra] = panel.rows[marker.extra].array[
                 frame["_row"].to_numpy()
             ]
+    result = pd.DataFrame(columns | _outcome_columns(frame, panel))
+    for name in (layout.time, outcome.duration, outcome.entry):
+        if name is not None and result[name].notna().all():
+            result[name] = layout.axis.labels(result[name].to_numpy())
+    return result
+
+
+def _outcome_columns(frame: pd.DataFrame, panel: Panel) -> dict[Any, Any]:
+    """Return the columns of follow-up, coded as in the fitted table."""
+    layout, outcome = panel.layout, panel.layout.outcome
+    columns: dict[Any, Any] = {}
     cause = frame["_cause"].to_numpy()
     if outcome.bounds is None:
         columns[outcome.duration] = frame["_upper"]
@@ -229,11 +240,7 @@ def as_recorded(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
         columns[name] = labels.to_numpy()[cause]
         if isinstance(others.dtype, pd.CategoricalDtype):  # its labels are meant
             columns[name] = pd.Categorical(columns[name], labels.unique())
-    result = pd.DataFrame(columns)
-    for name in (layout.time, outcome.duration, outcome.entry):
-        if name is not None and result[name].notna().all():
-            result[name] = layout.axis.labels(result[name].to_numpy())
-    return result
+    return columns
 
 
 def _undo(marker: Marker, values: pd.Series) -> dict[str, pd.Series]:

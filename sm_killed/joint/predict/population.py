@@ -28,25 +28,16 @@ def describe(
     chosen, shares = _patterns(posterior)
     who, at = np.repeat(chosen, len(times)), np.tile(times, len(chosen))
     first = np.full(len(at), spec.layout.follow_up[0])
-    entered = _log_survival(posterior, who, first, len(chosen))
-    logs = _log_survival(posterior, who, at, len(chosen)) - entered
-    survival = np.exp(logs)
+    from_birth = _log_survival(posterior, who, at, len(chosen))
+    survival = np.exp(from_birth - _log_survival(posterior, who, first, len(chosen)))
     if axis.step:  # minus the log of the chance of surviving the step
-        step = np.maximum(at, 1)
-        after = (
-            logs + entered
-            if at.all()
-            else _log_survival(posterior, who, step, len(chosen))
-        )
-        rates = _log_survival(posterior, who, step - 1, len(chosen)) - after
+        rates = _hazard_of_step(posterior, who, at, from_birth, len(chosen))
         hazard = np.log(_average(np.exp(rates), shares, survival))
     else:
-        moments = posterior.filtered(who, at, at, panel.obs_start[who]).hazards
-        rates = np.exp(moments.log_exp.clip(max=700)) + posterior.makeham
-        hazard = _average(rates.sum(axis=1), shares, survival)
+        hazard = _average(_hazard_at(posterior, who, at), shares, survival)
     model = {"survival": _average(survival, shares, np.ones(len(at))), "hazard": hazard}
     if life:
-        tolerance = TOLERANCE * min(len(chosen) ** 0.5, 6)
+        tolerance = TOLERANCE * min(len(chosen) ** 0.5, 6)  # errors average out
         forecast = Forecast(posterior, who, at, False, tolerance)
         means, _ = summarize_life([forecast], np.empty(0), restrict)
         model["remaining_life"] = _average(means, shares, survival)
@@ -100,6 +91,21 @@ def _log_survival(
     pairs = 2 ** int(np.log2(max(_PAIRS // patterns, _LEAST_PAIRS)))
     out = histories.integrate(posterior.coefficients, pairs=pairs, least_weight_sd=0.01)
     return np.minimum(out.integrals["estimate"], 0) - posterior.makeham.sum() * at
+
+
+def _hazard_of_step(
+    posterior: Posterior, who: Integers, at: Floats, log_survival: Floats, patterns: int
+) -> Floats:
+    """Return the hazard of the step that ends at each time; at 0, of the first step."""
+    step = np.maximum(at, 1)
+    after = log_survival if at.all() else _log_survival(posterior, who, step, patterns)
+    return _log_survival(posterior, who, step - 1, patterns) - after
+
+
+def _hazard_at(posterior: Posterior, who: Integers, at: Floats) -> Floats:
+    """Return the survivors' mean hazard of all causes, in continuous time."""
+    moments = posterior.filtered(who, at, at, posterior.panel.obs_start[who]).hazards
+    return (np.exp(moments.log_exp.clip(max=700)) + posterior.makeham).sum(axis=1)
 
 
 def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from ...core.parallel import Seed
-from ...core.tables import Floats
-from ...exceptions import DataError, SizeError
-from ..data.lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
-from ..likelihood.distributions import Estimate
-from ..likelihood.exposure import Exposure
+from ..core.parallel import Seed
+from ..core.tables import Floats
+from ..exceptions import DataError, SizeError
+from .data.lifetimes import CENSORED, EXACT, INTERVAL, Lifetimes
+from .likelihood.distributions import Estimate
+from .likelihood.exposure import Exposure
 
 MAX_SUBJECTS = 50_000_000
 
