@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..core import tables
+from ..core.spells import constant_within
 from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
 
@@ -78,17 +79,23 @@ def plot_event_history(
     owner, subjects = tables.labels(who)
     times = tables.column(frame, time)
     steps = _read_steps(times, owner, who)
+    one_row = np.empty(len(subjects), np.int64)  # of each subject
+    one_row[owner] = np.arange(len(owner))
 
     lifespans, died = np.zeros(len(subjects)), np.ones(len(subjects), dtype=bool)
     if duration is None:
         np.maximum.at(lifespans, owner, steps)
     else:
         ends = tables.column(frame, duration)
-        lifespans = np.ceil(_by_subject(ends, tables.numbers(ends, who), owner, who))
+        lifespans = np.ceil(
+            constant_within(ends, tables.numbers(ends, who), owner, one_row, who)
+        )
         _check_lifespans(lifespans[owner], steps, times, duration, who)
     if event is not None:
         events = tables.column(frame, event)
-        died = _by_subject(events, tables.indicator(events, who), owner, who)
+        died = constant_within(
+            events, tables.indicator(events, who), owner, one_row, who
+        )
     values = {
         name: tables.numbers(tables.column(frame, name), who, allow_missing=True)
         for name in names
@@ -106,18 +113,6 @@ def _read_steps(column: pd.Series, owner: Integers, who: pd.Series) -> Integers:
     repeated = pd.DataFrame({"owner": owner, "step": steps}).duplicated()
     tables.refuse(column, repeated, "has repeated steps", remedy, who)
     return steps.astype(np.int64)
-
-
-def _by_subject(
-    column: pd.Series, values: np.ndarray, owner: Integers, who: pd.Series
-) -> np.ndarray:
-    """Return the one value that each subject has in a column."""
-    result = np.empty(owner.max() + 1, values.dtype)
-    result[owner] = values
-    remedy = "Give each subject one value."
-    varies = result[owner] != values
-    tables.refuse(column, varies, "differs within a subject", remedy, who)
-    return result
 
 
 def _check_lifespans(

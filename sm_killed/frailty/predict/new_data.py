@@ -13,7 +13,7 @@ from ..model import FrailtyModel
 
 
 @dataclass(frozen=True)
-class Spells:
+class CovariateSpells:
     """Subjects' covariates, each row holding from its start until the next one's.
 
     Attributes
@@ -41,7 +41,7 @@ class Spells:
         return np.append(self.first, len(self.start))[1:] - 1
 
 
-def read_spells(model: FrailtyModel, data: Any) -> Spells:
+def read_covariate_spells(model: FrailtyModel, data: Any) -> CovariateSpells:
     """Read `data`. Rows are spells if they share a subject, or follow on each other."""
     frame, names = model._new_frame(data), model._column_names
     start, stop = (
@@ -63,7 +63,7 @@ def read_spells(model: FrailtyModel, data: Any) -> Spells:
         frame, codes, start = frame.iloc[order], codes[order], start[order]
         stop = None if stop is None else stop[order]
     first = np.flatnonzero(np.diff(codes, prepend=-1))
-    spells = Spells(
+    spells = CovariateSpells(
         frame,
         model._covariates(frame),
         start,

@@ -21,7 +21,7 @@ from ..likelihood.increments import log_increment
 from ..model import FrailtyModel
 from . import extremes
 from .curves import MAX_LOG_SPENT, Cohorts, blend
-from .new_data import Spells, read_spells
+from .new_data import CovariateSpells, read_covariate_spells
 from .paths import Paths, members
 
 MAX_CELLS = 100_000_000
@@ -248,7 +248,7 @@ class Predictions:
 
         return at
 
-    def _along(self, spells: Spells) -> Paths:
+    def _along(self, spells: CovariateSpells) -> Paths:
         """Follow subjects through their spells. The first one holds from birth."""
         effects, last = self._effects(spells.covariates)[:, None], spells.last
         most = int((last - spells.first).max(initial=0)) + 1
@@ -288,7 +288,7 @@ class Predictions:
         return Cohorts(baseline, self._shape, law, age, effect, log_share, spent)
 
     def _cohorts(self, data: Any, cells: int = 1) -> tuple[Paths, pd.Index | None]:
-        spells = None if data is None else read_spells(self.model, data)
+        spells = None if data is None else read_covariate_spells(self.model, data)
         if cells * (1 if spells is None else len(spells.labels)) > MAX_CELLS:
             raise SizeError(
                 f"The result would have over {MAX_CELLS:,} cells. Ask for fewer ages "

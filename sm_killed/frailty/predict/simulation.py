@@ -11,7 +11,7 @@ from ...core.tables import Booleans, Floats
 from ...exceptions import DataError, SizeError
 from ..data.lifetimes import CENSORED, INTERVAL
 from ..model import FrailtyModel
-from .new_data import Spells, read_spells
+from .new_data import CovariateSpells, read_covariate_spells
 from .predictions import Predictions
 
 MAX_SUBJECTS = 50_000_000
@@ -29,7 +29,7 @@ def simulate(
     elif n is not None:
         raise ValueError("Give n or data, not both.")
     else:
-        spells = read_spells(model, data)
+        spells = read_covariate_spells(model, data)
     entry = fit._ages(spells.start[spells.first])
     paths = fit._along(spells).at(entry[:, None])
     ages = paths.quantiles(generator.random((len(entry), 1)))[:, 0]
@@ -77,7 +77,7 @@ def _by_census(
 
 def _draw_subjects(
     model: FrailtyModel, n: int | None, generator: np.random.Generator
-) -> Spells:
+) -> CovariateSpells:
     """Draw fitted subjects, with a spell for each change in their covariates."""
     if model._age_terms:
         raise DataError(
@@ -96,7 +96,7 @@ def _draw_subjects(
     rows, first = rows[kept], np.flatnonzero(is_first[kept])
     used = list(model._frame) if model._design is None else model._design.columns
     frame = model._frame[used].iloc[model._table.rows[rows]]
-    return Spells(
+    return CovariateSpells(
         frame,
         lives.covariates[rows],
         lives.start[rows],
@@ -107,7 +107,10 @@ def _draw_subjects(
 
 
 def _as_table(
-    model: FrailtyModel, spells: Spells, end: Floats, endings: dict[str, np.ndarray]
+    model: FrailtyModel,
+    spells: CovariateSpells,
+    end: Floats,
+    endings: dict[str, np.ndarray],
 ) -> pd.DataFrame:
     """Return the spells that start before each subject's end, with its ending."""
     owner = np.repeat(np.arange(len(end)), spells.last - spells.first + 1)
