@@ -87,6 +87,13 @@ def test_summary_states_the_hazard_and_keeps_labels_as_text():
     assert "<b>" not in summary.as_latex()
 
 
+def test_a_refit_on_another_table_keeps_the_fixed_parameters():
+    res = fly_model("II", flies("II")).fit_constrained({"ar": 0.5})
+    refit = res.apply(flies("II", seed=1), refit=True)
+    assert (refit.fixed_params, refit.params["ar"]) == (["ar"], 0.5)
+    assert refit.params["sigma2"] != res.params["sigma2"]
+
+
 def test_compare_sets_fits_side_by_side():
     one, two = fly_fit(), fly_model("II", flies()).fit()
     table = sk.compare({"I": one, "II": two})

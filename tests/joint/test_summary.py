@@ -29,3 +29,16 @@ def test_sampling_noise_in_the_estimates_brings_a_warning():
     assert [category for category, _ in noisy.cautions] == [ApproximationWarning]
     assert "Warning: Sampling noise still moves the estimates" in text(noisy)
     assert "Warning" not in text(res)
+
+
+def test_zero_is_not_tested_where_it_is_outside_the_range():
+    res = fly_fit()
+    rows = {
+        line.split()[0]: line.split()
+        for line in str(res.summary()).splitlines()
+        if line.strip()
+    }
+    assert f"{res.pvalues['day']:.3f}" in rows["day"]
+    for name in ("sigma2", "gompertz.level"):
+        assert f"{res.pvalues[name]:.3f}" not in rows[name]
+        assert len(rows[name]) < len(rows["day"])

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score, roc_auc_score
 from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.util import Surv
+from statsmodels.stats.proportion import proportion_confint
 
 import sm_killed as sk
 from sm_killed.joint.data.outcomes import Outcomes
@@ -113,6 +114,13 @@ def test_calibration_sets_kaplan_meier_beside_the_mean_prediction():
     assert table["at_risk"].sum() == len(alive)
 
 
+def test_without_censoring_calibration_has_wilson_s_interval():
+    row = fly_fit().calibration(at=20, horizon=60, groups=1).iloc[0]
+    lifespan = flies().groupby("fly")["lifespan"].first().loc[lambda days: days > 20]
+    ends = proportion_confint((lifespan <= 80).sum(), len(lifespan), method="wilson")
+    assert_allclose(row[["lower", "upper"]], ends)
+
+
 def test_a_competing_cause_is_scored_by_its_incidence():
     model, params, *_ = small_case("causes")
     rng = np.random.default_rng(0)
@@ -149,6 +157,10 @@ def test_r_squared_is_that_of_a_regression_and_survives_censoring():
     whole = res.r_squared(data, at=2, restrict=6).loc[2]
     assert whole["r_squared"] == pytest.approx(expected, abs=0.003)
     assert expected - 0.1 < whole["lower"] < expected < whole["upper"] < expected + 0.1
+    life = (alive["end"] - 2).clip(upper=6).to_numpy()
+    samples = rng.integers(len(life), size=(400, len(life)))
+    spread = np.std([r2_score(life[each], predicted[each]) for each in samples])
+    assert whole["upper"] - whole["lower"] == pytest.approx(2 * 1.96 * spread, rel=0.1)
 
     censor = rng.uniform(2, 14, 1001)[data["id"]]
     cut = data.assign(

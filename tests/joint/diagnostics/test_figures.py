@@ -21,6 +21,9 @@ def test_markers_and_aging_are_those_of_the_chosen_subjects():
     aging = res.aging(kind="smoothed").query("subject == 3")
     assert_allclose(lines(state)["fly 3"], aging[["time", "mean"]], atol=1e-3)
     assert_allclose(lines(hazard)["fly 3"], aging[["time", "log_hazard"]], atol=1e-3)
+    ribbon = state.collections[0].get_paths()[0].vertices[:, 1]
+    upper = aging["mean"] + 1.96 * aging["sd"]
+    assert ribbon.max() == pytest.approx(upper.max(), abs=0.01)
     assert len(res.plot_markers().axes[0].lines) == 2
 
 

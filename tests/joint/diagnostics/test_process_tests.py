@@ -94,6 +94,19 @@ def test_the_level_band_agrees_with_the_p_value(alpha):
         assert_allclose(test.null.std(axis=1)[1:], 1, atol=0.1)
 
 
+def test_an_age_whose_variance_the_fit_takes_up_is_not_magnified():
+    """Under a constant hazard, the fitted mean life is the cohort's own."""
+    fixed = {"association.aging": 0.0, "gompertz.rate": 0.0}
+    params = table_params("II", gompertz_level=0.03) | fixed
+    data = fly_model("II", flies("II")).simulate(params, 200, rng=0)
+    res = fly_model("II", data).fit_constrained(fixed)
+    # With known parameters this t statistic has an SD of 1, and the floor is 0.15.
+    left = res.test_fit(times=[0], standardize=False).null.std(axis=1)[0]
+    assert left < 0.1
+    standardized = res.test_fit(times=[0]).null.std(axis=1)[0]
+    assert standardized == pytest.approx(left / 0.15, rel=0.15)
+
+
 def test_the_envelope_holds_the_paths_that_algorithm_12_keeps():
     test = fly_fit().test_fit(standardize=False)
     kept = test.null[test.null.abs().max().nsmallest(951).index]
