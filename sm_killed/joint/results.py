@@ -88,7 +88,8 @@ class KilledResults(MLEResults):
     Notes
     -----
     In each method, `data` is a table like the fitted one, and is the fitted one if
-    left out; `subjects` is its table of subjects. A check needs its outcomes.
+    left out; `subjects` is its table of subjects. Scores and martingale residuals
+    need its outcomes.
 
     In a prediction, the landmark `at` is a number, a Series by subject, or left out for
     each subject's last measurement. Rows after it are ignored, and so is the outcome:

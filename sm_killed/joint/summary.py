@@ -1,6 +1,6 @@
 """What a fit reports: its summary, its warnings, and what its likelihood is of.
 
-`counts` holds the numbers of subjects, events and the like, which outlast the data.
+`counts` comes from `count_data`. It is saved with a fit, and outlasts the data.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from ..core.inference.clusters import one_cluster_problem
 from ..core.inference.wald import Wald
 from ..core.reporting import Report, moments
-from ..core.tables import Floats
+from ..core.tables import Floats, Integers
 from ..exceptions import ApproximationWarning, IdentificationWarning
 from .data.families import Count
 from .data.panel import Panel
@@ -117,6 +117,21 @@ def cautions(
         )
         found.append((ApproximationWarning, message))
     return found
+
+
+def count_data(
+    panel: Panel, rows: int, clusters: Integers | None, column: str | None
+) -> dict[str, Any]:
+    """Count what was fitted. `column` is the one that named the clusters, if any."""
+    return {
+        "rows": rows,
+        "subjects": len(panel),
+        "measurements": len(panel.obs_time),
+        "events": int(np.sum(panel.known.cause >= 0)),
+        "entrants": int(np.sum(panel.known.entry > 0)),
+        "clusters": 0 if clusters is None else len(np.unique(clusters)),
+        "groups": column,
+    }
 
 
 def describe_outcome(panel: Panel) -> Floats:

@@ -14,6 +14,7 @@ import pandas as pd
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 
 from ...core.tables import Booleans, Floats
+from ..data.panel import Panel
 from ..data.trends import trend_at
 from ..fit.curvature import Curvature
 from ..fit.optimizer import Point, objective
@@ -157,12 +158,17 @@ class PanelModel(MLEModel):
     ) -> Floats:
         """Fill statsmodels' matrices, which model the markers and ignore survival."""
         params = self._vector(params, transformed, includes_fixed)
-        spec, panel = self._spec, self._live.panel
-        if not spec.layout.is_gaussian:
+        panel = self._live.panel
+        if not panel.layout.is_gaussian:
             raise NotImplementedError(
                 "statsmodels' filter needs Gaussian markers. Use the results' aging."
             )
-        c = spec.coefficients(params)
+        self._fill_state_equation(panel, params)
+        self._fill_observation_equation(panel, params)
+        return params
+
+    def _fill_state_equation(self, panel: Panel, params: Floats) -> None:
+        spec, c = self._spec, self._spec.coefficients(params)
         first, gaps = panel.row_start[:-1], np.diff(panel.row_time, prepend=0.0)
         gaps[first] = panel.row_time[first]
         move, noise = spec.transitions(c, gaps)
@@ -181,10 +187,12 @@ class PanelModel(MLEModel):
         self["selection"] = by_row(axes * np.sqrt(variances.clip(0))[:, None])
         self["state_cov"] = np.eye(spec.states)
         self["transition"], self["state_intercept"] = by_row(move), by_row(intercept)
+
+    def _fill_observation_equation(self, panel: Panel, params: Floats) -> None:
+        spec, c = self._spec, self._spec.coefficients(params)
         self["design"] = spec.marker_loadings(c)
-        obs_cov = np.repeat(
-            np.diag(c.scale[spec.marker_predictors])[..., None], len(gaps), axis=2
-        )
+        noise = np.diag(c.scale[spec.marker_predictors])
+        obs_cov = np.repeat(noise[..., None], len(panel.row_time), axis=2)
         obs_cov[panel.obs_marker, panel.obs_marker, panel.obs_row] += panel.obs_extra
         self["obs_cov"] = obs_cov
         self["obs_intercept"] = np.array(
@@ -195,7 +203,6 @@ class PanelModel(MLEModel):
         )
         rows = panel.obs_marker, panel.obs_row
         self["obs_intercept"][rows] = spec.measured_trends(panel, params)
-        return params
 
     @property
     def _live(self) -> Likelihood:

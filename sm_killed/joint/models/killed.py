@@ -14,6 +14,7 @@ from ...core import tables
 from ...core.baselines import BASELINES, Baseline
 from ...core.formulas import caller_namespace
 from ...core.inference.clusters import refuse_one_cluster
+from ...core.tables import Floats
 from ...exceptions import DataError
 from ..data.arrays import as_table
 from ..data.keywords import CONTINUOUS_KEYWORDS, DATA_KEYWORDS, read_hazard, read_layout
@@ -31,6 +32,7 @@ from ..parameters.structure import Parameter, Structure
 from ..predict.posterior import Posterior
 from ..predict.simulation import simulate
 from ..results import KilledResults
+from ..summary import count_data
 from .adapter import PanelModel
 
 # The names that statsmodels' other models use are accepted too.
@@ -240,15 +242,7 @@ class KilledStateSpace(PanelModel):
         cov_type, clusters, groups = self._covariance(cov_type, groups, cov_kwds)
         self._check_overrides()
         check_estimable(self._live.panel)
-        params = self._vector(self.start_params)
-        if isinstance(start_params, KilledResults):
-            known = start_params.params.index.intersection(self._spec.names)
-            start_params = start_params.params[known]
-        if isinstance(start_params, Mapping | pd.Series):
-            start_params = dict(zip(self._spec.names, params, strict=True)) | {
-                **start_params
-            }
-        params = self._vector(params if start_params is None else start_params)
+        params = self._start(start_params)
         fit = estimation.estimate(
             self._live, params, self._free, start_params is None, maxiter, clusters
         )
@@ -305,6 +299,15 @@ class KilledStateSpace(PanelModel):
                     "structure(p); fit_constrained holds parameters fixed."
                 )
 
+    def _start(self, given: Any) -> Floats:
+        """Return all starting values; the default ones complete those given by name."""
+        default = self._vector(self.start_params)
+        if isinstance(given, KilledResults):
+            given = given.params[given.params.index.intersection(self._spec.names)]
+        if isinstance(given, Mapping | pd.Series):
+            given = dict(zip(self._spec.names, default, strict=True)) | {**given}
+        return default if given is None else self._vector(given)
+
     def _results(
         self, fit: Fit, cov_type: str, clusters: Any, groups: Any
     ) -> KilledResults:
@@ -315,15 +318,7 @@ class KilledStateSpace(PanelModel):
             refuse_one_cluster(
                 names, column or getattr(groups, "name", None) or "groups"
             )
-        counts = {
-            "rows": self.nobs,
-            "subjects": len(panel),
-            "measurements": len(panel.obs_time),
-            "events": int(np.sum(panel.known.cause >= 0)),
-            "entrants": int(np.sum(panel.known.entry > 0)),
-            "clusters": 0 if clusters is None else len(np.unique(clusters)),
-            "groups": column,
-        }
+        counts = count_data(panel, self.nobs, clusters, column)
         return KilledResults(self, fit, cov_type, counts)
 
     def _on(self, panel: Panel) -> Self:

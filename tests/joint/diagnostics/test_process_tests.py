@@ -100,11 +100,9 @@ def test_an_age_whose_variance_the_fit_takes_up_is_not_magnified():
     params = table_params("II", gompertz_level=0.03) | fixed
     data = fly_model("II", flies("II")).simulate(params, 200, rng=0)
     res = fly_model("II", data).fit_constrained(fixed)
-    # With known parameters this t statistic has an SD of 1, and the floor is 0.15.
-    left = res.test_fit(times=[0], standardize=False).null.std(axis=1)[0]
-    assert left < 0.1
-    standardized = res.test_fit(times=[0]).null.std(axis=1)[0]
-    assert standardized == pytest.approx(left / 0.15, rel=0.15)
+    young, old = res.test_fit(times=[0, 30]).null.std(axis=1)
+    assert young < 0.01
+    assert old == pytest.approx(1, abs=0.01)
 
 
 def test_the_envelope_holds_the_paths_that_algorithm_12_keeps():
