@@ -12,8 +12,7 @@ from ..core.tables import Floats, Integers
 from ..exceptions import DataError, SizeError
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ..plots.canvas import Axes, Figure
 
 MAX_PANELS = 64
 LAST_STEP = 1e12  # a larger number is a timestamp

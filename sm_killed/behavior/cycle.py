@@ -20,7 +20,7 @@ from .markers import Markers
 from .summaries import summarize_behavior
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from ..plots.canvas import Figure
 
 MOST_MISSING = 0.5  # the share of a day's hours that may be filled in
 SIGN_TIE = 1e-9  # with no common cycle to follow, a pattern's sum settles its sign

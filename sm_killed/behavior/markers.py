@@ -18,8 +18,7 @@ from .screen import screen
 from .segments import enumerate_parts
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ..plots.canvas import Axes, Figure
 
 
 class Markers(ABC):

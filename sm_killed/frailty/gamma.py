@@ -21,8 +21,7 @@ from .model import FrailtyModel
 from .results.base import FrailtyResults
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ..plots.canvas import Axes, Figure
 
 
 class GammaFrailtyResults(FrailtyResults):

@@ -40,8 +40,7 @@ from .refusals import refused
 from .summary import cautions, describe_outcome, summarize
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ..plots.canvas import Axes, Figure
 
 INTERVAL_DRAWS = 200  # of parameters: five fall in each tail of a 95 % interval
 _AHEAD = "Use predict_survival, remaining_life or predict_marker."

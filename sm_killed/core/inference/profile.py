@@ -27,8 +27,7 @@ from ..tables import Floats
 from .covariance import check_alpha, critical_value
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 MAX_VALUES = 10_000  # each is a fit
 

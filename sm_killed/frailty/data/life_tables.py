@@ -15,8 +15,7 @@ from ...exceptions import DataError, SizeError
 from .lifetimes import CENSORED, Lifetimes, read
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 MAX_INTERVALS = 1_000_000
 

@@ -121,12 +121,14 @@ class Exposure:
     def can_reach(self, params: Floats) -> bool:
         """Tell whether the cumulative hazards stay within floating point's range."""
         shape = params[self.shapes]
-        # A shape of either sign counts from 1, as a power of time would.
-        with np.errstate(invalid="ignore"):
-            signed = 1 + np.abs(shape) / self.baseline.shape_units(shape, self.age)
-        steepness = np.where(self.baseline.is_positive, shape, signed)
-        if not ((steepness > 0) & (steepness < _MAX_STEEPNESS)).all():
-            return False
+        for k, is_positive in enumerate(self.baseline.is_positive):
+            steepness = shape[k]
+            if not is_positive:  # it counts from 1, as a power of time would
+                steepness = (
+                    1 + abs(shape[k]) / self.baseline.shape_units(shape, self.age)[k]
+                )
+            if not 0 < steepness < _MAX_STEEPNESS:
+                return False
         spells, widths = self._at_shape(shape)
         seen = spells[np.isfinite(spells)]
         effects = self.extent @ np.abs(params[self.coefficients])

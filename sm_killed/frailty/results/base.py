@@ -29,8 +29,7 @@ from ..predict import simulation
 from .estimates import Estimates
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 
 class FrailtyResults(Estimates):

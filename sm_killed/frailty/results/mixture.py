@@ -24,8 +24,7 @@ from ..predict.predictions import Predictions
 from .base import FrailtyResults
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 _ATOMS_SHOWN = 25
 _COEFFICIENTS_SHOWN = 12

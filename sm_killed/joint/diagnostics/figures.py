@@ -26,8 +26,7 @@ from .residuals import Innovations
 from .whiteness import MarkerSeries, read_lags
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 MAX_SUBJECTS = 50
 # The points of a population's curve, and of a forecast's: enough to look smooth.

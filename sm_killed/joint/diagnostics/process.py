@@ -12,8 +12,7 @@ from ...core.tables import Floats
 from ...exceptions import SizeError
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from ...plots.canvas import Axes, Figure
 
 MAX_DRAWS = 100_000
 _TIE = 1e-12  # a null path that differs by rounding alone reaches as far

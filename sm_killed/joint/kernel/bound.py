@@ -34,7 +34,7 @@ def _assess(factors: int, work: Work, spread: float) -> tuple[float, float, floa
             value += site.value * site.mean - rate
             site.target_slope, site.target_precision = site.value - rate, rate
             # An upper bound on sqrt(exp(v) - 1 - v - v**2 / 2) up to v = 4.
-            weight_sd += rate * var * math.sqrt(var / 6) * (1 + 0.25 * var)
+            weight_sd += rate * var * math.sqrt(var * (1 / 6)) * (1 + 0.25 * var)
         else:
             expected, residual = expect(site, site.mean, var)
             value += expected

@@ -73,7 +73,7 @@ def exp(x: float) -> float:
     x = min(max(x, -700.0), 700.0)
     whole = np.floor(x * 1.4426950408889634 + 0.5)
     x -= whole * 0.6931471805599453
-    high = 1 / 40320 + x * (1 / 362880 + x * (1 / 3628800 + x / 39916800))
+    high = 1 / 40320 + x * (1 / 362880 + x * (1 / 3628800 + x * (1 / 39916800)))
     middle = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * high)))
     power = np.int64((np.int32(whole) + 1023) << 52).view(np.float64)
     return power * (1 + x * (1 + x * (0.5 + x * (1 / 6 + x * middle))))

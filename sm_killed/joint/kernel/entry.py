@@ -1,10 +1,12 @@
 """The way in: each history's log integral, its gradient, and what it says of states."""
 
+from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
-from ...core.parallel import compiled
+from ...core.parallel import compiled, run_threads
 from ...core.tables import Floats
 from .bound import solve
 from .compiling import clear, helper, inlined
@@ -139,7 +141,7 @@ def _integrate(
         if job.differentiate:
             clear(flat_gradient, len(flat_gradient))
             passes = _add_gradients(counts, sampled, work, ledger, draws, gradient)
-            pass_back(h, history, steps, table, c, ledger, gradient)
+            pass_back(h, history, steps, table, c, work, ledger, gradient)
             for slope in job.jacobian:
                 change = slope.value * flat_gradient[slope.entry]
                 out.scores[h, slope.parameter] += change / passes
@@ -147,19 +149,27 @@ def _integrate(
 
 def integrate(
     histories: Any,
-    start: int,
-    stop: int,
+    blocks: Sequence[tuple[int, int]],
     table: SiteTable,
     c: Coefficients,
     job: Job,
     out: Output,
 ) -> None:
-    """Integrate ``histories[start:stop]``, and write into their rows of `out`."""
-    work, ledger = allocate(histories[start:stop], c)
+    """Integrate blocks of histories on threads, and write into their rows of `out`."""
+    scratch: dict[int, tuple[Any, ...]] = {}  # by thread
+
+    def run(block: tuple[int, int]) -> None:
+        if (thread := get_ident()) not in scratch:
+            scratch[thread] = _allocate_scratch(histories, c, job)
+        _integrate(histories, *block, table, c, job, out, *scratch[thread])
+
+    run_threads(run, blocks)
+
+
+def _allocate_scratch(histories: Any, c: Coefficients, job: Job) -> tuple[Any, ...]:
+    """Return the last arguments of `_integrate`."""
+    work, ledger = allocate(histories, c)
     (n, m), steps = work.cross.shape, len(work.moves)
     draws = allocate_draws(n, m, steps, job.pairs) if job.pairs else _NO_DRAWS
     flat = np.empty(sum(part.size for part in c))
-    gradient = c.unflatten(flat) if job.differentiate else c
-    _integrate(
-        histories, start, stop, table, c, job, out, work, ledger, draws, gradient, flat
-    )
+    return work, ledger, draws, c.unflatten(flat) if job.differentiate else c, flat

@@ -65,9 +65,9 @@ def _forward(m: int, n: int, work: Work, guess: bool) -> tuple[float, float]:
         for i in range(m):
             cross[i] = 0.0
             for j in range(m):
-                cross[i] += cov[i, j] * work.loadings[s, j]
-            signal += work.loadings[s, i] * mean[i]
-            var += work.loadings[s, i] * cross[i]
+                cross[i] += cov[i, j] * work.loadings[site.loading, j]
+            signal += work.loadings[site.loading, i] * mean[i]
+            var += work.loadings[site.loading, i] * cross[i]
         if guess and is_approximated(site.kind):
             first_guess(site, signal, max(var, 0.0))
 
@@ -173,7 +173,7 @@ def _smooth(m: int, n: int, work: Work) -> None:
         site.mean = site.prior_mean + ahead + site.prior_var * pull
         site.var = max(site.kept * (site.prior_var - site.kept * shrink), 0.0)
         _back_over_site(
-            m, work.loadings[s], gain, pull, weight, bent, score, information
+            m, work.loadings[site.loading], gain, pull, weight, bent, score, information
         )
         if site.step:
             _back_over_gap(m, work.moves[site.step, 0], score, information)
@@ -241,9 +241,9 @@ def _differentiate(
             total = pull * work.means[after, i] - gain * cross[i]
             for j in range(m):
                 total += work.covs[after, i, j] * (pull * score[j] + gain * bent[j])
-            ledger.by_loading[s, i] += total
+            ledger.by_loading[site.loading, i] += total
         _back_over_site(
-            m, work.loadings[s], gain, pull, weight, bent, score, information
+            m, work.loadings[site.loading], gain, pull, weight, bent, score, information
         )
         if site.step:
             by_move, by_noise = (

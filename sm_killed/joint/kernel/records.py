@@ -15,12 +15,21 @@ import numpy as np
 from ...core.tables import Floats, Integers
 
 MAX_STATES = 32
+_NO_OFFSET, _CONSTANT_LOADING = np.empty((1, 0)), np.ones((1, 1))
+
+
+def kernel_array(values: Any, dtype: Any) -> Any:
+    """Return a contiguous, writable array. Any other would compile the kernel again."""
+    array = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()
 
 
 class Sites(NamedTuple):
-    """One section of the table of sites. Each column has an entry for each site.
+    """One section of the table of sites.
 
-    Sites point to their rows of design, so that a row which repeats is held once.
+    What repeats is held once. Each column has an entry for each row, or else one entry
+    for all, but for `time`. Rows point to their rows of design. And a row may stand for
+    several sites, its `copies`, which take one predictor after another.
     """
 
     time: Floats
@@ -32,13 +41,36 @@ class Sites(NamedTuple):
     loading_row: Any
     offset_design: Floats
     loading_design: Floats
+    copies: int
 
     @classmethod
-    def of(cls, *columns: Any) -> "Sites":
-        """Return the columns in one array type each, so the kernel compiles once."""
-        types = (float, np.uint8, np.uint16, float, float, np.uint32, np.uint32)
-        pairs = zip(columns, (*types, float, float), strict=True)
-        return cls(*(np.require(column, kind, ["C", "W"]) for column, kind in pairs))
+    def of(
+        cls,
+        time: Any,
+        kind: Any,
+        predictor: Any,
+        *,
+        value: Any = 0,
+        known: Any = 0,
+        offset_row: Any = 0,
+        loading_row: Any = 0,
+        offset_design: Any = _NO_OFFSET,
+        loading_design: Any = _CONSTANT_LOADING,
+        copies: int = 1,
+    ) -> "Sites":
+        """Return a section whose columns have the types that the kernel expects."""
+        return cls(
+            kernel_array(time, float),
+            kernel_array(kind, np.uint8),
+            kernel_array(predictor, np.uint16),
+            kernel_array(value, float),
+            kernel_array(known, float),
+            kernel_array(offset_row, np.uint32),
+            kernel_array(loading_row, np.uint32),
+            kernel_array(offset_design, float),
+            kernel_array(loading_design, float),
+            copies,
+        )
 
 
 class SiteTable(NamedTuple):
@@ -155,10 +187,11 @@ class Output(NamedTuple):
 # A site of the history in hand.
 SITE = np.dtype(
     [
-        ("kind", np.uint32),
+        ("kind", np.uint16),
+        ("section", np.uint16),
         ("step", np.uint32),  # the transition that leads to it, or 0 for none
-        ("source", np.uint32),  # its row in its section
-        ("section", np.uint32),
+        ("source", np.uint32),  # its number in its section, counting each row's copies
+        ("loading", np.uint32),  # its row of `Work.loadings`
         # The factor. Its parameter is a dispersion or a number of trials.
         ("value", float),
         ("parameter", float),
@@ -194,7 +227,7 @@ class Work(NamedTuple):
 
     sites: Any
     approximated: Any  # the positions of the non-Gaussian factors
-    loadings: Floats  # (sites, m)
+    loadings: Floats  # (sites, m): one for each run of sites that have the same
     means: Floats  # (sites + 1, m): the start, then the state after each site
     covs: Floats  # (sites + 1, m, m)
     cross: Floats  # (sites, m): covariance of the state and the signal, before it
@@ -209,9 +242,10 @@ class Ledger(NamedTuple):
     positions: Any  # (sites,): the inverse of `serials`
     forms: Floats  # (steps + 1, 2, forms): functions of the gap, and by log rate
     shifts: Floats  # (predictors,)
+    latest: Integers  # (predictors, 2): the last row of loading design, and its loading
     by_offset: Floats  # (sites,): the derivatives of the log integral
     by_scale: Floats  # (sites,)
-    by_loading: Floats  # (sites, m)
+    by_loading: Floats  # as `Work.loadings`
     by_moves: Floats  # as `Work.moves`
 
 

@@ -103,9 +103,9 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
         if s < 0:
             continue
         site, signal, pull = work.sites[s], draws.signals[s], pulls[s, 0, 0]
-        fill(signal, work.loadings[s, 0], error[0])
+        fill(signal, work.loadings[site.loading, 0], error[0])
         for i in range(1, m):
-            add(signal, work.loadings[s, i], error[i])
+            add(signal, work.loadings[site.loading, i], error[i])
         noise, seed = _next_normals(normals, lanes, seed)
         fill(pull, site.gain, signal)
         add(pull, math.sqrt(site.gain * site.kept), noise)
@@ -121,7 +121,7 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
         for i in range(m):
             add(pull, -site.gain * work.cross[s, i], score[i])
         for i in range(m):
-            add(score[i], work.loadings[s, i], pull)
+            add(score[i], work.loadings[site.loading, i], pull)
         if site.kind != GAUSSIAN:
             for i in range(m):
                 add(signal, -work.cross[s, i], score[i])

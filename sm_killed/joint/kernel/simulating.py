@@ -10,7 +10,7 @@ from ...core.tables import Floats
 from .compiling import dot, helper, square_root
 from .forecasting import MOST_LOG_HAZARD
 from .records import Coefficients, Ledger, SiteTable, Work
-from .sites import lay_out
+from .sites import entry, lay_out
 
 
 @helper
@@ -56,7 +56,8 @@ def simulate_histories(
         From `sites.allocate`.
     observed, at_risk : int
         Two sections of the table. The sites of the second are Poisson processes, each
-        over a stretch of time whose log is its `known`. Those at one time compete.
+        over a stretch of time whose log is its `known`. The copies of a row
+        compete.
     background : (competitors,)
         A constant added to each one's hazard.
     signals : (sites of `observed`,)
@@ -73,7 +74,7 @@ def simulate_histories(
         n, _, _ = lay_out(h, histories[h], table, c, work, ledger)
         # The event comes when the cumulative hazard has used up this allowance.
         allowance, elapsed, competitor = rng.standard_exponential(), 0.0, 0
-        state, rooted = states[h], 0
+        state, rooted, width = states[h], 0, 0.0
         square_root(work.covs[0], root)
         _draw(work.means[0], root, rng, state)
         for s in range(n):
@@ -85,12 +86,15 @@ def simulate_histories(
                 for i in range(m):
                     mean[i] = dot(work.moves[site.step, 0, i], state)
                 _draw(mean, root, rng, state)
-            signal = site.offset + dot(work.loadings[s], state)
+            signal = site.offset + dot(work.loadings[site.loading], state)
             if site.section == observed:
                 signals[site.source] = signal
             if site.section != at_risk or allowance < 0:
                 continue
-            width = math.exp(log_widths[site.source])
+            if competitor == 0:
+                width = math.exp(
+                    entry(log_widths, np.uint64(site.source // len(hazards)))
+                )
             hazards[competitor] = math.exp(min(signal, MOST_LOG_HAZARD))
             hazards[competitor] += background[competitor] * width
             competitor += 1

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tables import Integers
-from .compiling import helper, inlined
+from ...core.tables import Floats, Integers
+from .compiling import add, helper, inlined
 from .factors import is_approximated, prepare
 from .records import SITE, Coefficients, Ledger, SiteTable, Work
 from .transitions import FORMS, fill_forms
@@ -31,6 +31,7 @@ def allocate(histories: Any, c: Coefficients) -> tuple[Work, Ledger]:
         positions=np.empty(n, np.uint32),
         forms=np.empty((steps, 2, 1 + FORMS * len(c.rates))),
         shifts=np.empty(len(c.scale)),
+        latest=np.empty((len(c.scale), 2), np.int64),
         by_offset=np.empty(n),
         by_scale=np.empty(n),
         by_loading=np.empty((n, m)),
@@ -55,27 +56,51 @@ def _start(history: Any, table: SiteTable, c: Coefficients, work: Work) -> float
 
 
 @inlined
+def entry(column: Any, row: Any) -> Any:
+    """Return a row's entry in a column, which may have one for all rows."""
+    return column[row if len(column) > 1 else np.uint64(0)]
+
+
+@inlined
+def _rows(stretch: Integers) -> range:
+    return range(np.uint64(stretch[0]), np.uint64(stretch[1]))
+
+
+@inlined
 def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
-    """Find each site's position in order of time; return their number."""
+    """Find each site's position in order of time; return their number.
+
+    Each section is merged in from the back, so that it works in place.
+    """
     times, serials, n = ledger.times, ledger.serials, 0
     for section, sites in enumerate(table.sections):
-        first, count = (
-            stretches[section, 0],
-            stretches[section, 1] - stretches[section, 0],
-        )
-        earlier = n - 1
-        for new in range(count - 1, -1, -1):  # from the back, so that it works in place
-            time = sites.time[np.uint64(first + new)]
-            while earlier >= 0 and times[np.uint64(earlier)] > time:
-                here, there = np.uint64(earlier), np.uint64(earlier + new + 1)
-                times[there], serials[there] = times[here], serials[here]
+        first, stop = stretches[section, 0], stretches[section, 1]
+        earlier, waiting = n, (stop - first) * sites.copies
+        total = n + waiting
+        for row in range(stop - 1, first - 1, -1):
+            time = sites.time[np.uint64(row)]
+            while earlier and times[np.uint64(earlier - 1)] > time:
                 earlier -= 1
-            there = np.uint64(earlier + new + 1)
-            times[there], serials[there] = time, n + new
-        n += count
+                here, there = np.uint64(earlier), np.uint64(earlier + waiting)
+                times[there], serials[there] = times[here], serials[here]
+            left = waiting - sites.copies
+            while waiting > left:
+                waiting -= 1
+                there = np.uint64(earlier + waiting)
+                times[there], serials[there] = time, n + waiting
+        n = total
     for s in range(n):
         ledger.positions[serials[s]] = s
     return n
+
+
+@helper
+def _combine(weights: Floats, rows: Floats, out: Floats) -> None:
+    """Set ``out = weights @ rows[:len(weights)]``."""
+    for i in range(len(out)):
+        out[i] = 0.0
+        for j in range(len(weights)):
+            out[i] += weights[j] * rows[j, i]
 
 
 @inlined
@@ -83,35 +108,36 @@ def _fill(
     stretches: Integers, table: SiteTable, c: Coefficients, work: Work, ledger: Ledger
 ) -> None:
     """Give each site its factor, its offset and its loading."""
-    serial = np.uint64(0)
+    serial, loadings, latest = np.uint64(0), 0, ledger.latest
     for section, sites in enumerate(table.sections):
-        for row in range(
-            np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
-        ):
-            s, predictor = ledger.positions[serial], sites.predictor[row]
-            serial += np.uint64(1)
-            offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
-            offset = ledger.shifts[predictor]
-            for j in range(sites.offset_design.shape[1]):
-                offset += sites.offset_design[offset_row, j] * c.offset[predictor, j]
-            for i in range(len(c.initial_mean)):
-                loading = (
-                    sites.loading_design[loading_row, 0] * c.loading[predictor, 0, i]
+        for k in range(len(latest)):
+            latest[k, 0] = -1
+        for row in _rows(stretches[section]):
+            x = sites.offset_design[entry(sites.offset_row, row)]
+            loading_row = entry(sites.loading_row, row)
+            for copy in range(np.uint64(sites.copies)):
+                s, predictor = (
+                    ledger.positions[serial],
+                    entry(sites.predictor, row) + copy,
                 )
-                for j in range(1, sites.loading_design.shape[1]):
-                    loading += (
-                        sites.loading_design[loading_row, j]
-                        * c.loading[predictor, j, i]
-                    )
-                work.loadings[s, i] = loading
-            site = work.sites[s]
-            site.section, site.source = section, row
-            site.kind, site.value, site.offset = (
-                sites.kind[row],
-                sites.value[row],
-                offset,
-            )
-            prepare(site, sites.known[row], c.scale[predictor])
+                serial += np.uint64(1)
+                site = work.sites[s]
+                site.section, site.source = (
+                    section,
+                    row * np.uint64(sites.copies) + copy,
+                )
+                site.kind, site.value = entry(sites.kind, row), entry(sites.value, row)
+                offset = ledger.shifts[predictor]
+                for j in range(len(x)):
+                    offset += x[j] * c.offset[predictor, j]
+                site.offset = offset
+                prepare(site, entry(sites.known, row), c.scale[predictor])
+                if latest[predictor, 0] != loading_row:
+                    latest[predictor, 0], latest[predictor, 1] = loading_row, loadings
+                    z = sites.loading_design[loading_row]
+                    _combine(z, c.loading[predictor], work.loadings[loadings])
+                    loadings += 1
+                site.loading = latest[predictor, 1]
 
 
 @inlined
@@ -189,6 +215,7 @@ def pass_back(
     steps: int,
     table: SiteTable,
     c: Coefficients,
+    work: Work,
     ledger: Ledger,
     gradient: Coefficients,
 ) -> None:
@@ -197,26 +224,30 @@ def pass_back(
     stretches, by_shift, serial = table.stretches[h], ledger.shifts, np.uint64(0)
     for predictor in range(len(by_shift)):
         by_shift[predictor] = 0.0
+    loadings = 0
     for section, sites in enumerate(table.sections):
-        for row in range(
-            np.uint64(stretches[section, 0]), np.uint64(stretches[section, 1])
-        ):
-            s, predictor = ledger.positions[serial], sites.predictor[row]
-            serial += np.uint64(1)
-            offset_row, loading_row = sites.offset_row[row], sites.loading_row[row]
-            by_offset = ledger.by_offset[s]
-            by_shift[predictor] += by_offset
-            gradient.scale[predictor] += ledger.by_scale[s]
-            for j in range(sites.offset_design.shape[1]):
-                gradient.offset[predictor, j] += (
-                    by_offset * sites.offset_design[offset_row, j]
+        for row in _rows(stretches[section]):
+            x = sites.offset_design[entry(sites.offset_row, row)]
+            for copy in range(np.uint64(sites.copies)):
+                s, predictor = (
+                    ledger.positions[serial],
+                    entry(sites.predictor, row) + copy,
                 )
-            for j in range(sites.loading_design.shape[1]):
-                weight = sites.loading_design[loading_row, j]
-                for i in range(len(gradient.initial_mean)):
-                    gradient.loading[predictor, j, i] += (
-                        weight * ledger.by_loading[s, i]
-                    )
+                serial += np.uint64(1)
+                by_offset = ledger.by_offset[s]
+                by_shift[predictor] += by_offset
+                gradient.scale[predictor] += ledger.by_scale[s]
+                for j in range(len(x)):
+                    gradient.offset[predictor, j] += by_offset * x[j]
+                if work.sites[s].loading == loadings:  # the first site to have it
+                    z = sites.loading_design[entry(sites.loading_row, row)]
+                    for j in range(len(z)):
+                        add(
+                            gradient.loading[predictor, j],
+                            z[j],
+                            ledger.by_loading[loadings],
+                        )
+                    loadings += 1
     for predictor in range(len(by_shift)):
         for j in range(gradient.shift.shape[1]):
             shared = table.shared_design[history.shared_row, j]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ...core.parallel import run_threads, thread_count
+from ...core.parallel import thread_count
 from ...core.tables import Floats
 from ..kernel.entry import integrate
 from ..kernel.factors import GAUSSIAN, PROBE
@@ -38,7 +38,7 @@ class Histories:
     records : ndarray
         A `HISTORY` for each.
     probes : int
-        The rows of the section that holds the probes.
+        The sites in the section that holds the probes.
     """
 
     records: Any
@@ -52,13 +52,13 @@ class Histories:
         """Return room for the pseudo-observations, so that a later run starts there."""
         factors = np.zeros(len(self), np.int64)
         for section, sites in enumerate(self.table.sections):
-            approximated = np.flatnonzero(
-                (sites.kind != GAUSSIAN) & (sites.kind != PROBE)
-            )
-            first, last = np.searchsorted(
-                approximated, self.table.stretches[:, section].T
-            )
-            factors += last - first
+            first, stop = self.table.stretches[:, section].T
+            is_approximated = (sites.kind != GAUSSIAN) & (sites.kind != PROBE)
+            if len(is_approximated) > 1:
+                first, stop = np.searchsorted(
+                    np.flatnonzero(is_approximated), [first, stop]
+                )
+            factors += (stop - first) * sites.copies * is_approximated.any()
         self.records["memory"] = np.cumsum(factors) - factors
         return np.full((factors.sum() + 1, 2), -1.0)
 
@@ -103,12 +103,7 @@ class Histories:
             draws=np.zeros((count, 2 * pairs, m + 2) if "draws" in keep else (1, 0, 0)),
         )
         effort = np.cumsum(self.records["sites"]) * (1 + m * m // 4 + pairs // 32)
-        run_threads(
-            lambda block: integrate(
-                self.records, *block, self.table, coefficients, job, out
-            ),
-            split_work(effort),
-        )
+        integrate(self.records, split_work(effort), self.table, coefficients, job, out)
         return out
 
 

@@ -29,14 +29,13 @@ from ..data.panel import Panel
 from ..data.quadrature import Rule, gauss_legendre
 from ..data.ragged import ranges
 from ..kernel.factors import POISSON, PROBE
-from ..kernel.records import HISTORY, Sites, SiteTable
+from ..kernel.records import HISTORY, Sites, SiteTable, kernel_array
 from ..parameters.specification import Specification
 from .histories import Histories
 
 MEASUREMENTS, SURVIVAL, EVENTS, PROBES = range(4)
 MAX_NODES = 100_000_000
 _LEAST_SHARE = 1 / 8  # of a rule's nodes, for any one piece of a history
-_CONSTANT_LOADING = np.ones((1, 1))
 
 
 class Section(NamedTuple):
@@ -45,6 +44,9 @@ class Section(NamedTuple):
     sites: Sites
     first: Any
     stop: Any
+
+
+_NO_PROBES = Section(Sites.of([], PROBE, 0), 0, 0)
 
 
 class Origins(NamedTuple):
@@ -149,29 +151,32 @@ class SiteBuilder:
         )
 
         stretches = np.empty((count, len(sections), 2), np.int64)
-        for k, section in enumerate(sections):
-            stretches[:, k, 0] = section.first
-            stretches[:, k, 1] = np.maximum(section.stop, section.first)
         records = np.zeros(count, HISTORY)
         records["shared_row"], records["origin"] = subjects, origins.rows
-        records["sites"] = (stretches[..., 1] - stretches[..., 0]).sum(axis=1)
-        shared: Any = self.panel.covariates, origins.states, self.spec.forms
+        for k, (sites, first, last) in enumerate(sections):
+            rows = np.maximum(last - first, 0)
+            stretches[:, k, 0], stretches[:, k, 1] = first, first + rows
+            records["sites"] += rows * sites.copies
         table = SiteTable(
             tuple(section.sites for section in sections),
             stretches,
-            *(np.require(array, requirements=["C", "W"]) for array in shared),
+            kernel_array(self.panel.covariates, float),
+            kernel_array(origins.states, float),
+            kernel_array(self.spec.forms, np.int64),
         )
-        return Histories(records, table, len(table.sections[PROBES].time))
+        probed = table.sections[PROBES]
+        return Histories(records, table, len(probed.time) * probed.copies)
 
     @cached_property
     def _measurements(self) -> Sites:
         """The sites of all measurements, which share the panel's own arrays."""
         panel, markers = self.panel, self.spec.layout.markers
         kinds = np.array([marker.law.factor for marker in markers], np.uint8)
-        return _sites(
+        marker = panel.obs_marker if len(markers) > 1 else 0
+        return Sites.of(
             panel.obs_time,
-            kinds[panel.obs_marker],
-            panel.obs_marker,
+            kinds[marker],
+            marker,
             value=panel.obs_value,
             known=panel.obs_extra,
             offset_row=np.arange(len(panel.obs_time), dtype=np.uint32),
@@ -187,21 +192,14 @@ class SiteBuilder:
         return Section(self._measurements, first, spans.obs_stop)
 
     def _at_steps(self, spans: _Spans) -> tuple[Section, Section]:
-        """Return survival and events in whole steps, whose sites histories share."""
-        causes, died = len(self.spec.causes), spans.cause >= 0
+        """Return survival and events in whole steps, which all histories share."""
+        spec, died = self.spec, spans.cause >= 0
         steps = np.arange(1.0, spans.stop.max(initial=0) + 1)
-        design, rows = self.spec.baseline.design(steps), np.arange(len(steps))
-        survival = self._for_each_cause(
-            POISSON, steps, np.zeros(len(steps)), rows, design
-        )
-        events = survival._replace(
-            kind=np.full_like(survival.kind, self.spec.layout.axis.event_factor)
-        )
-        survived = (spans.stop - died).astype(np.int64) * causes
-        event = survived + np.maximum(spans.cause, 0)
+        survival = self._survival(steps, 0.0, spec.baseline.design(steps))
+        last = spans.stop.astype(np.int64)
         return (
-            Section(survival, spans.start.astype(np.int64) * causes, survived),
-            Section(events, event, event + died),
+            Section(survival, spans.start.astype(np.int64), last - died),
+            self._events(spans, last[died] - 1, survival.offset_design),
         )
 
     def _at_nodes(self, spans: _Spans, rule: Rule) -> tuple[Section, Section]:
@@ -215,48 +213,46 @@ class SiteBuilder:
             np.append(times, spans.stop[died]),
             None if spans.known is None else spans.known[owners],
         )
-        rows = np.arange(len(owners), dtype=np.uint32)
-        survival = self._for_each_cause(
-            POISSON, times, np.log(weights), rows[: len(times)], design
-        )
-        events = _sites(
-            spans.stop[died],
-            np.full(died.sum(), spec.layout.axis.event_factor),
-            spec.hazard_predictors.start + spans.cause[died],
-            offset_row=rows[len(times) :],
-            offset_design=design,
-        )
-        edges = np.searchsorted(owner, np.arange(len(died) + 1)) * len(spec.causes)
+        edges = np.searchsorted(owner, np.arange(len(died) + 1))
         return (
-            Section(survival, edges[:-1], edges[1:]),
-            Section(events, np.cumsum(died) - died, np.cumsum(died)),
+            Section(
+                self._survival(times, np.log(weights), design), edges[:-1], edges[1:]
+            ),
+            self._events(spans, np.arange(len(times), len(owners)), design),
         )
 
-    def _for_each_cause(
-        self, kind: int, times: Floats, log_weights: Floats, rows: Any, design: Floats
-    ) -> Sites:
-        """Return a site for each cause at each node. They share its row of design."""
-        where, causes = self.spec.hazard_predictors, len(self.spec.causes)
-        predictors = np.arange(where.start, where.stop, dtype=np.uint16)
-        return _sites(
-            np.repeat(times, causes),
-            np.full(len(times) * causes, kind, np.uint8),
-            np.tile(predictors, len(times)),
-            known=np.repeat(log_weights, causes),
-            offset_row=np.repeat(rows, causes),
+    def _survival(self, times: Floats, log_weights: Any, design: Floats) -> Sites:
+        """Return a Poisson count of zero for each cause, at each node."""
+        return Sites.of(
+            times,
+            POISSON,
+            self.spec.hazard_predictors.start,
+            known=log_weights,
+            offset_row=np.arange(len(times), dtype=np.uint32),
+            offset_design=design,
+            copies=len(self.spec.causes),
+        )
+
+    def _events(self, spans: _Spans, rows: Integers, design: Floats) -> Section:
+        """Return the events that end histories, given their rows of design."""
+        died = spans.cause >= 0
+        sites = Sites.of(
+            spans.stop[died],
+            self.spec.layout.axis.event_factor,
+            self.spec.hazard_predictors.start + spans.cause[died],
+            offset_row=rows,
             offset_design=design,
         )
+        so_far = np.cumsum(died)
+        return Section(sites, so_far - died, so_far)
 
     def _probed(self, probes: Probes | None) -> Section:
-        counts, times, signals = probes or Probes(np.zeros(1, np.int64), np.empty(0))
-        predictors = self.spec.hazard_predictors.stop + np.arange(signals)
-        sites = _sites(
-            np.repeat(times, signals),
-            np.full(len(times) * signals, PROBE, np.uint8),
-            np.tile(predictors, len(times)),
-        )
-        stop = np.cumsum(counts) * signals
-        return Section(sites, stop - counts * signals, stop)
+        if probes is None:
+            return _NO_PROBES
+        first = self.spec.hazard_predictors.stop
+        sites = Sites.of(probes.times, PROBE, first, copies=probes.signals)
+        so_far = np.cumsum(probes.counts)
+        return Section(sites, so_far - probes.counts, so_far)
 
     def _place_nodes(
         self, spans: _Spans, rule: Rule
@@ -311,21 +307,3 @@ class SiteBuilder:
         owner, cut = owner[order], cut[order]
         keep = np.flatnonzero((np.diff(owner) == 0) & (np.diff(cut) > 1e-12 * cut[1:]))
         return owner[keep], cut[keep], cut[keep + 1]
-
-
-def _sites(time: Floats, kind: Any, predictor: Any, **columns: Any) -> Sites:
-    """Return sites with a constant loading. Columns that are left out are zero."""
-    count = len(time)  # untouched zeros take no memory
-    zeros, first_row = np.zeros(count), np.zeros(count, np.uint32)
-    defaults = Sites(
-        time=time,
-        kind=kind,
-        predictor=predictor,
-        value=zeros,
-        known=zeros,
-        offset_row=first_row,
-        loading_row=first_row,
-        offset_design=np.empty((1, 0)),
-        loading_design=_CONSTANT_LOADING,
-    )
-    return Sites.of(*defaults._replace(**columns))

@@ -62,14 +62,14 @@ def survival_interval(
         progress=progress,
         description="Parameter draws",
     )
-    estimate = survival(landmarks, horizons).stack(future_stack=True)
+    estimate = survival(landmarks, horizons).to_numpy().ravel()
     lower, upper = np.quantile(drawn, tails, axis=0)
     columns = {
-        "survival": estimate.to_numpy(),
-        "lower": np.minimum(lower.ravel(), estimate.to_numpy()),
-        "upper": np.maximum(upper.ravel(), estimate.to_numpy()),
+        "survival": estimate,
+        "lower": np.minimum(lower.ravel(), estimate),
+        "upper": np.maximum(upper.ravel(), estimate),
     }
-    return pd.DataFrame(columns, estimate.index)
+    return pd.DataFrame(columns, _by_horizon(landmarks, horizons))
 
 
 def remaining_life(
@@ -114,8 +114,7 @@ def markers(landmarks: Landmarks, horizons: Horizons, alpha: float) -> pd.DataFr
     layout.axis.check(pd.Series(then, name="at + horizons"), then)
     seen = posterior.panel.count_obs(who, at)
     moments = posterior.filtered(who, then, then, seen, at).markers
-    blank = pd.DataFrame(0, landmarks.labels, horizons.labels)
-    rows, frames = blank.stack(future_stack=True).index, {}
+    rows, frames = _by_horizon(landmarks, horizons), {}
     for k, marker in enumerate(layout.markers):
         center, var, log_exp = (values[:, k] for values in moments)
         scale = posterior.coefficients.scale[k]
@@ -146,6 +145,14 @@ def _survival(
         posterior, landmarks.subjects, landmarks.times, tolerance=tolerance
     )
     return forecast.curves(grid)[0][:, horizons.position]
+
+
+def _by_horizon(landmarks: Landmarks, horizons: Horizons) -> pd.MultiIndex:
+    """Return the labels of each horizon at each landmark. A horizon may repeat."""
+    codes, distinct = horizons.labels.factorize()
+    blank = pd.DataFrame(0, landmarks.labels, distinct.rename(horizons.labels.name))
+    first = len(distinct) * np.arange(len(blank))
+    return blank.stack(future_stack=True).index[(first[:, None] + codes).ravel()]
 
 
 def _tails(alpha: float) -> Floats:

@@ -222,10 +222,8 @@ class Posterior:
                 else panel.obs_time[first[deep] + end - 1]
             )
             seen = np.minimum(panel.count_obs(subjects[deep], time), obs_stop[deep])
-            keys = np.column_stack([subjects[deep], seen, index[deep]])
-            _, one, same = np.unique(
-                keys, axis=0, return_index=True, return_inverse=True
-            )
+            keys = subjects[deep] + 1j * seen  # histories with the same past share it
+            _, one, same = np.unique(keys, return_index=True, return_inverse=True)
             histories = self.builder.histories(
                 self.rule,
                 subjects[deep[one]],
@@ -236,7 +234,7 @@ class Posterior:
             new = np.zeros((len(one), m + 1, m + 1))
             new[:, :, :m] = histories.integrate(self.coefficients, keep=("last",)).last
             new[:, 0, m] = time[one]
-            index[deep] = len(states) + same.ravel()
+            index[deep] = len(states) + same
             states = np.concatenate([states, new])
         return Origins(index, states)
 

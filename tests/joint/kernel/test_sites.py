@@ -26,6 +26,7 @@ MIXED = [
     [factors.NEGATIVE_BINOMIAL, factors.EVENT_IN_STEP],
     [factors.EVENT],
 ]
+COPIES = [1, 2, 1, 1]
 # Two histories, which overlap in every section. One section is empty for the first.
 STRETCHES = np.array(
     [[[0, 4], [1, 3], [2, 2], [0, 1]], [[1, 5], [0, 5], [0, 3], [3, 5]]]
@@ -35,19 +36,20 @@ STRETCHES = np.array(
 def random_histories(kinds, seed):
     """Return sections whose times interleave and tie, and whose designs repeat."""
     rng, sections = np.random.default_rng(seed), []
-    for section, allowed in enumerate(kinds):
+    for section, (allowed, copies) in enumerate(zip(kinds, COPIES, strict=True)):
         kind = rng.choice(allowed, 5)
         sections.append(
             Sites.of(
                 np.sort(rng.integers(0, 6, 5)) / 2,
                 kind,
-                rng.integers(0, 3, 5),
-                rng.integers(0, 3, 5),
-                np.where(kind == factors.BINOMIAL, 3, rng.uniform(0.1, 0.4, 5)),
-                rng.integers(0, 4, 5),
-                rng.integers(0, 3, 5),
-                rng.normal(size=(4, section % 3)),
-                rng.normal(size=(3, 1 + section % 2)),
+                rng.integers(0, 4 - copies, 5),
+                value=rng.integers(0, 3, 5 if section < 2 else 1),
+                known=np.where(kind == factors.BINOMIAL, 3, rng.uniform(0.1, 0.4, 5)),
+                offset_row=rng.integers(0, 4, 5),
+                loading_row=rng.integers(0, 3, 5 if section else 1),
+                offset_design=rng.normal(size=(4, section % 3)),
+                loading_design=rng.normal(size=(3, 1 + section % 2)),
+                copies=copies,
             )
         )
     # Two Ornstein-Uhlenbeck states of one rate.
@@ -55,7 +57,7 @@ def random_histories(kinds, seed):
     shared, origins = rng.normal(size=(3, 2)), np.empty((0, 0, 0))
     records = np.zeros(2, HISTORY)
     records["shared_row"], records["origin"] = [2, 0], -1
-    records["sites"] = np.diff(STRETCHES).sum(axis=(1, 2))
+    records["sites"] = np.diff(STRETCHES)[..., 0] @ COPIES
     table = SiteTable(tuple(sections), STRETCHES, shared, origins, forms)
     return Histories(records, table, probes=0)
 
@@ -80,13 +82,13 @@ def written_out(histories, h, c):
     table, rows = histories.table, []
     shared = table.shared_design[histories.records["shared_row"][h]]
     for sites, stretch in zip(table.sections, table.stretches[h], strict=True):
-        for i in range(*stretch):
-            p = sites.predictor[i]
-            x = sites.offset_design[sites.offset_row[i]]
-            z = sites.loading_design[sites.loading_row[i]]
+        columns = np.broadcast_arrays(*sites[:7])
+        for i, copy in product(range(*stretch), range(sites.copies)):
+            time, kind, p, value, known, x_row, z_row = (each[i] for each in columns)
+            p, x, z = p + copy, sites.offset_design[x_row], sites.loading_design[z_row]
             offset = x @ c.offset[p, : len(x)] + shared @ c.shift[p]
-            factor = sites.kind[i], sites.value[i], sites.known[i], c.scale[p]
-            rows.append((sites.time[i], *factor, offset, z @ c.loading[p, : len(z)]))
+            factor = kind, value, known, c.scale[p]
+            rows.append((time, *factor, offset, z @ c.loading[p, : len(z)]))
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
@@ -163,7 +165,7 @@ def test_sampling_corrects_a_probe_to_the_skewed_law():
     # A normal signal of variance 16, given a count of zero and an event in a step.
     kinds, known = [factors.POISSON, factors.EVENT_IN_STEP, factors.PROBE], [-1, 3, 0]
     zeros, nothing, one = np.zeros(3), np.empty((1, 0)), np.ones((1, 1))
-    sites = Sites.of(zeros, kinds, zeros, zeros, known, zeros, zeros, nothing, one)
+    sites = Sites.of(zeros, kinds, 0, known=known)
     stretches = np.array([[[0, 3], [0, 0], [0, 0], [0, 0]]])
     forms, origins = np.zeros((2, 1, 1), np.int64), np.empty((0, 0, 0))
     table = SiteTable((sites,) * 4, stretches, nothing, origins, forms)

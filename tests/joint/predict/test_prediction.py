@@ -192,6 +192,13 @@ def test_a_prediction_sees_only_its_own_past(fit, data, subject, time, at):
     )
 
 
+@pytest.mark.parametrize("method", ["survival_interval", "predict_marker"])
+def test_a_repeated_horizon_repeats_its_rows(method):
+    predict, rows = getattr(patient_fit(), method), patients().query("id < 2")
+    once, twice = (predict(rows, 1, horizons) for horizons in ([3, 1], [3, 1, 3]))
+    assert_frame_equal(twice, once.iloc[[0, 1, 0, 2, 3, 2]])
+
+
 def test_edge_landmarks_and_horizons_work():
     res, data = patient_fit(), patients().query("id < 3")
     horizons = [0, data["end"].iloc[0], 1000]
