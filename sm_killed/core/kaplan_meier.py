@@ -9,6 +9,7 @@ tied, events come first, then censoring, and then entry.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class KaplanMeier:
         at_risk = np.maximum(self.at_risk, self.events)  # whatever the rounding
         return np.divide(self.events, at_risk, out=share, where=self.events > 0)
 
-    @property
+    @cached_property
     def survival(self) -> Floats:
         """The chance of no event up to and including each time."""
         return np.cumprod(1 - self.hazard, dtype=float)

@@ -104,7 +104,7 @@ class _Refits:
         inside = Reparameterization(spec, start, free).off_boundary(start)
         starts = [start] if np.allclose(inside, start, 1e-6, 0) else [start, inside]
         # Its own likelihood, because a search leaves its pseudo-observations behind.
-        likelihood = self.likelihood.of(self.likelihood.panel)
+        likelihood = self.likelihood.afresh(self.plan.rule)
         found = [
             maximize_from(likelihood, self.plan, s, free, _MAXITER) for s in starts
         ]

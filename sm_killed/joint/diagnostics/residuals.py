@@ -132,11 +132,12 @@ def _exposure(posterior: Posterior) -> tuple[Integers, Floats, Floats]:
     """Return the subjects, times and weights of a sum over each one's time at risk."""
     panel, known = posterior.panel, posterior.panel.known
     everyone = np.arange(len(panel))
-    # The hazard jumps at each visit, and may at a knot.
-    end, knots = (known.lower + known.duration) / 2, posterior.spec.baseline.knots or ()
-    owner = np.concatenate([panel.row_subject, np.tile(everyone, 2 + len(knots))])
+    # The hazard jumps at each visit, and may at a knot, so a quadrature is cut there.
+    visits = slice(None if panel.layout.axis.needs_quadrature else 0)
+    end, knots = (known.lower + known.duration) / 2, posterior.spec.baseline.knots
+    owner = np.append(panel.row_subject[visits], np.tile(everyone, 2 + len(knots)))
     cuts = np.concatenate(
-        [panel.row_time, known.entry, end, np.repeat(knots, len(end))]
+        [panel.row_time[visits], known.entry, end, np.repeat(knots, len(end))]
     )
     # Complex numbers sort by subject, and then by time.
     keys = np.unique(owner + 1j * np.clip(cuts, known.entry[owner], end[owner]))

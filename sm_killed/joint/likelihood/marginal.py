@@ -1,5 +1,6 @@
 """The marginal likelihood (6.10) of a panel, and the check on its approximations."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -97,6 +98,12 @@ class Likelihood:
     def of(self, panel: Panel) -> "Likelihood":
         """Return the same likelihood for another panel."""
         return Likelihood(self.spec, panel, self.method, self.draws, self.seed)
+
+    def afresh(self, rule: Rule) -> "Likelihood":
+        """Return a twin that remembers nothing, but shares the sites under a rule."""
+        twin = self.of(self.panel)
+        twin._laid_out[rule] = replace(self._lay_out(rule), memory=None)
+        return twin
 
     def forget(self) -> None:
         """Drop the remembered pseudo-observations, so that each fit begins alike."""
