@@ -130,10 +130,8 @@ def _integrate(
         sampled = job.pairs > 0 and factors > 0 and is_loose
         if sampled:
             trust = 0.0 if job.plain else 1 / (1 + (weight_sd / _HALF_TRUST) ** 2)
-            seed, kept = (
-                _scatter(history.seed + job.seed),
-                out.draws[h % len(out.draws)],
-            )
+            seed = _scatter(history.seed + job.seed)
+            kept = out.draws[h % len(out.draws)]  # one empty row, if none are asked for
             integral.estimate, integral.variance = sample(
                 counts, work, draws, job, seed, trust, kept, out.probes
             )

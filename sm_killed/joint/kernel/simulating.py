@@ -10,7 +10,7 @@ from ...core.tables import Floats
 from .compiling import dot, helper, square_root
 from .forecasting import MOST_LOG_HAZARD
 from .records import Coefficients, Ledger, SiteTable, Work
-from .sites import entry, lay_out
+from .sites import cell, lay_out
 
 
 @helper
@@ -93,7 +93,7 @@ def simulate_histories(
                 continue
             if competitor == 0:
                 width = math.exp(
-                    entry(log_widths, np.uint64(site.source // len(hazards)))
+                    cell(log_widths, np.uint64(site.source // len(hazards)))
                 )
             hazards[competitor] = math.exp(min(signal, MOST_LOG_HAZARD))
             hazards[competitor] += background[competitor] * width

@@ -56,7 +56,7 @@ def _start(history: Any, table: SiteTable, c: Coefficients, work: Work) -> float
 
 
 @inlined
-def entry(column: Any, row: Any) -> Any:
+def cell(column: Any, row: Any) -> Any:
     """Return a row's entry in a column, which may have one for all rows."""
     return column[row if len(column) > 1 else np.uint64(0)]
 
@@ -107,31 +107,30 @@ def _combine(weights: Floats, rows: Floats, out: Floats) -> None:
 def _fill(
     stretches: Integers, table: SiteTable, c: Coefficients, work: Work, ledger: Ledger
 ) -> None:
-    """Give each site its factor, its offset and its loading."""
+    """Give each site its factor, its offset and its loading.
+
+    A predictor's sites share a loading for as long as their row of design is the same.
+    """
     serial, loadings, latest = np.uint64(0), 0, ledger.latest
     for section, sites in enumerate(table.sections):
         for k in range(len(latest)):
             latest[k, 0] = -1
         for row in _rows(stretches[section]):
-            x = sites.offset_design[entry(sites.offset_row, row)]
-            loading_row = entry(sites.loading_row, row)
+            x = sites.offset_design[cell(sites.offset_row, row)]
+            loading_row = cell(sites.loading_row, row)
             for copy in range(np.uint64(sites.copies)):
-                s, predictor = (
-                    ledger.positions[serial],
-                    entry(sites.predictor, row) + copy,
-                )
+                s = ledger.positions[serial]
+                predictor = cell(sites.predictor, row) + copy
                 serial += np.uint64(1)
                 site = work.sites[s]
-                site.section, site.source = (
-                    section,
-                    row * np.uint64(sites.copies) + copy,
-                )
-                site.kind, site.value = entry(sites.kind, row), entry(sites.value, row)
+                site.section = section
+                site.source = row * np.uint64(sites.copies) + copy
+                site.kind, site.value = cell(sites.kind, row), cell(sites.value, row)
                 offset = ledger.shifts[predictor]
                 for j in range(len(x)):
                     offset += x[j] * c.offset[predictor, j]
                 site.offset = offset
-                prepare(site, entry(sites.known, row), c.scale[predictor])
+                prepare(site, cell(sites.known, row), c.scale[predictor])
                 if latest[predictor, 0] != loading_row:
                     latest[predictor, 0], latest[predictor, 1] = loading_row, loadings
                     z = sites.loading_design[loading_row]
@@ -193,10 +192,8 @@ def _pass_back_moves(
         of_gap = ledger.forms[step]
         for i in range(m):
             for j in range(m):
-                by_move, by_noise = (
-                    ledger.by_moves[step, 0, i, j],
-                    ledger.by_moves[step, 1, i, j],
-                )
+                by_move = ledger.by_moves[step, 0, i, j]
+                by_noise = ledger.by_moves[step, 1, i, j]
                 move, noise = np.uint64(forms[0, i, j]), np.uint64(forms[1, i, j])
                 gradient.transition[i, j] += by_move * of_gap[0, move]
                 gradient.state_cov[i, j] += by_noise * of_gap[0, noise]
@@ -227,12 +224,10 @@ def pass_back(
     loadings = 0
     for section, sites in enumerate(table.sections):
         for row in _rows(stretches[section]):
-            x = sites.offset_design[entry(sites.offset_row, row)]
+            x = sites.offset_design[cell(sites.offset_row, row)]
             for copy in range(np.uint64(sites.copies)):
-                s, predictor = (
-                    ledger.positions[serial],
-                    entry(sites.predictor, row) + copy,
-                )
+                s = ledger.positions[serial]
+                predictor = cell(sites.predictor, row) + copy
                 serial += np.uint64(1)
                 by_offset = ledger.by_offset[s]
                 by_shift[predictor] += by_offset
@@ -240,13 +235,10 @@ def pass_back(
                 for j in range(len(x)):
                     gradient.offset[predictor, j] += by_offset * x[j]
                 if work.sites[s].loading == loadings:  # the first site to have it
-                    z = sites.loading_design[entry(sites.loading_row, row)]
+                    z = sites.loading_design[cell(sites.loading_row, row)]
+                    by_loading = ledger.by_loading[loadings]
                     for j in range(len(z)):
-                        add(
-                            gradient.loading[predictor, j],
-                            z[j],
-                            ledger.by_loading[loadings],
-                        )
+                        add(gradient.loading[predictor, j], z[j], by_loading)
                     loadings += 1
     for predictor in range(len(by_shift)):
         for j in range(gradient.shift.shape[1]):

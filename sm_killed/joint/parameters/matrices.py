@@ -43,9 +43,7 @@ class Matrices:
 
     def at(self, values: Floats) -> Floats:
         """Return the entries at the structure's parameters."""
-        return np.concatenate(
-            [0.0, *self._parts(self._structure(values.tolist()))], axis=None
-        )
+        return self._at_each(values[None])[0]
 
     def with_slopes(self, values: Floats) -> tuple[Floats, Floats]:
         """Return the entries, and their derivatives as (entries, parameters).
@@ -57,16 +55,14 @@ class Matrices:
         down = np.maximum(values - step, self._low)
         up = np.minimum(values + step, self._high)
         moved = np.where(self._each, up, values), np.where(self._each, down, values)
-        batch = np.vstack([values, *moved])
-        parts = [self._parts(self._structure(row)) for row in batch.tolist()]
-        # One conversion for each matrix, of all its values, takes half the time.
-        columns = [
-            np.array(each, float).reshape(len(batch), -1)
-            for each in zip(*parts, strict=True)
-        ]
-        entries = np.hstack([np.zeros((len(batch), 1)), *columns])
+        entries = self._at_each(np.vstack([values, *moved]))
         above, below = entries[1 : 1 + len(values)], entries[1 + len(values) :]
         return entries[0], (above - below).T / (up - down)
+
+    def _at_each(self, batch: Floats) -> Floats:
+        parts = [p for row in batch.tolist() for p in self._parts(self._structure(row))]
+        entries = np.concatenate(parts, axis=None, dtype=float).reshape(len(batch), -1)
+        return np.concatenate([np.zeros((len(batch), 1)), entries], axis=1)
 
     def _structure(self, values: list[float]) -> Structure:
         return self._of_named(dict(zip(self._names, values, strict=True)))

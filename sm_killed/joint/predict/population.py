@@ -7,6 +7,7 @@ from ...core.kaplan_meier import kaplan_meier
 from ...core.tables import Floats, Integers
 from ..data.outcomes import Outcomes
 from ..data.time_axis import TimeAxis
+from .aging import MAX_LOG_HAZARD
 from .forecast import TOLERANCE, Forecast
 from .lifespan import far_future, summarize_life
 from .posterior import Posterior
@@ -105,7 +106,9 @@ def _hazard_of_step(
 def _hazard_at(posterior: Posterior, who: Integers, at: Floats) -> Floats:
     """Return the survivors' mean hazard of all causes, in continuous time."""
     moments = posterior.filtered(who, at, at, posterior.panel.obs_start[who]).hazards
-    return (np.exp(moments.log_exp.clip(max=700)) + posterior.makeham).sum(axis=1)
+    return (np.exp(moments.log_exp.clip(max=MAX_LOG_HAZARD)) + posterior.makeham).sum(
+        axis=1
+    )
 
 
 def _average(values: Floats, shares: Floats, survival: Floats) -> Floats:

@@ -253,6 +253,25 @@ def test_a_users_subclass_with_two_markers_recovers_its_truth():
     assert res.predict_survival(at=5, horizons=10).shape == (n, 1)
 
 
+class RandomStart(sk.KilledStateSpace):
+    """A structure whose matrices change their form with the parameter."""
+
+    def parameters(self):
+        return [sk.Parameter("start", 0.0, "variance", 1.0)]
+
+    def structure(self, p):
+        return sk.Structure(0.9, 0.2, 0.3, 0.5, 0.1, initial_cov=p["start"] or None)
+
+
+def test_a_matrix_may_be_left_out_at_some_parameters():
+    model = RandomStart.from_formula("eating ~ 1", flies(), **FLY)
+    at_zero = model.start_params
+    rise = model.loglike(at_zero + 1e-5 * (at_zero.index == "start")) - model.loglike(
+        at_zero
+    )
+    assert model.score(at_zero)[1] == pytest.approx(rise / 1e-5, rel=1e-3)
+
+
 def test_a_structure_of_the_wrong_shape_is_named():
     with pytest.raises(ValueError, match="design needs the shape"):
         TwoMarkers.from_formula("eating ~ 1", flies(), **FLY)
