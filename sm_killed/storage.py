@@ -8,11 +8,15 @@ state raises `FORMAT_VERSION` and adds a file in tests/saved. The class then gai
 
 The user's own code is the exception. A function or class that another process could
 not import, because a script or a notebook defined it, is saved whole by `pack_code`.
+It names only the package's public names.
 """
 
+import io
 import pickle
+import pkgutil
 import sys
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -32,7 +36,7 @@ def reduce(owner: type, state: dict[str, Any]) -> tuple[Any, ...]:
     `owner` is a public class of the package, saved by name, or a user's subclass.
     """
     name = owner.__name__
-    if getattr(import_module("sm_killed"), name, None) is owner:
+    if _is_public(owner):
         return restore, (FORMAT_VERSION, name, state)
     # A subclass's keywords, which are in the state, may be the user's code too.
     code = pack_code(owner, f"the class {name}")
@@ -57,13 +61,15 @@ def restore(version: int, owner: Any, state: Any) -> Any:
 
 def pack_code(value: Any, description: str) -> Code:
     """Return a user's function, class or value in a form that another process loads."""
+    file = io.BytesIO()
     try:
-        packed = cloudpickle.dumps(value)
+        _CodePickler(file).dump(value)
     except (pickle.PicklingError, TypeError) as error:
         raise ValueError(
             f"Cannot save {description}, or send it to a worker: {error}. Define it "
             "in a module that can be imported, and fit again."
         ) from error
+    packed = file.getvalue()
     # Only what is saved whole needs cloudpickle to rebuild it, and holds bytecode.
     return _PYTHON if b"cloudpickle" in packed else None, packed
 
@@ -87,6 +93,19 @@ def pack(frame: pd.DataFrame) -> dict[Any, Any]:
 def unpack(columns: dict[Any, Any]) -> pd.DataFrame:
     """Rebuild a frame from `pack`, with a fresh index."""
     return pd.DataFrame({name: _unpack_column(c) for name, c in columns.items()})
+
+
+class _CodePickler(cloudpickle.Pickler):
+    """Names the package's classes and functions as users do, wherever they live."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType) and _is_public(value):
+            return pkgutil.resolve_name, (f"sm_killed:{value.__name__}",)
+        return super().reducer_override(value)
+
+
+def _is_public(value: Any) -> bool:
+    return getattr(import_module("sm_killed"), value.__name__, None) is value
 
 
 def _pack_column(values: pd.Series) -> Any:

@@ -1,6 +1,7 @@
 """Results that use a script's own code load in another process, or say why not."""
 
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -86,6 +87,10 @@ def test_a_scripts_functions_and_classes_reach_workers_and_a_new_process(tmp_pat
     fitted = run(FIT)
     assert fitted.startswith("0.0\n")
     assert run(LOAD) == fitted
+    # A base class is named as users name it, so the files outlast a move of the code.
+    for number in range(4):
+        saved = (tmp_path / f"{number}.pickle").read_bytes()
+        assert set(re.findall(rb"sm_killed\.[a-z]+", saved)) == {b"sm_killed.storage"}
 
 
 def test_a_function_that_cannot_be_saved_is_named():
