@@ -1,7 +1,7 @@
 """The way in: each history's log integral, its gradient, and what it says of states."""
 
 from collections.abc import Sequence
-from threading import get_ident
+from threading import get_ident, local
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,23 @@ from .bound import solve
 from .compiling import clear, helper, inlined
 from .factors import PROBE
 from .filtering import differentiate, run_filter, smooth
-from .records import Coefficients, Draws, Job, Ledger, Output, SiteTable, Work
+from .records import (
+    Coefficients,
+    Draws,
+    Job,
+    Ledger,
+    Output,
+    SiteTable,
+    Work,
+    scratch_array,
+)
 from .sampling import allocate_draws, sample
 from .sites import allocate, lay_out, pass_back
 
 # The SD of the log importance weights at which the Gaussian law is half trusted.
 _HALF_TRUST = 0.3
+_MOST_KEPT = 100_000  # sites times about the entries of a covariance: a few megabytes
+_kept = local()
 _NO_DRAWS = allocate_draws(0, 0, 0, 0)
 
 
@@ -154,20 +165,32 @@ def integrate(
     out: Output,
 ) -> None:
     """Integrate blocks of histories on threads, and write into their rows of `out`."""
-    scratch: dict[int, tuple[Any, ...]] = {}  # by thread
+    longest = int(histories["sites"].max(initial=0))
+    shapes = tuple(part.shape for part in c)
+    draws: dict[int, Draws] = {}  # by thread
 
     def run(block: tuple[int, int]) -> None:
-        if (thread := get_ident()) not in scratch:
-            scratch[thread] = _allocate_scratch(histories, c, job)
-        _integrate(histories, *block, table, c, job, out, *scratch[thread])
+        work, ledger, gradient, flat = _scratch(longest, shapes, c)
+        if job.pairs and get_ident() not in draws:
+            m, steps = len(c.initial_mean), min(longest + 2, len(work.moves))
+            draws[get_ident()] = allocate_draws(longest, m, steps, job.pairs)
+        room = work, ledger, draws.get(get_ident(), _NO_DRAWS), gradient, flat
+        _integrate(histories, *block, table, c, job, out, *room)
 
     run_threads(run, blocks)
 
 
-def _allocate_scratch(histories: Any, c: Coefficients, job: Job) -> tuple[Any, ...]:
-    """Return the last arguments of `_integrate`."""
-    work, ledger = allocate(histories, c)
-    (n, m), steps = work.cross.shape, len(work.moves)
-    draws = allocate_draws(n, m, steps, job.pairs) if job.pairs else _NO_DRAWS
-    flat = np.empty(sum(part.size for part in c))
-    return work, ledger, draws, c.unflatten(flat) if job.differentiate else c, flat
+def _scratch(
+    sites: int, shapes: Any, c: Coefficients
+) -> tuple[Work, Ledger, Coefficients, Floats]:
+    """Return this thread's room for a history, and for its gradient in two forms.
+
+    A fit makes hundreds of short calls, so the room is kept unless it is large.
+    """
+    if getattr(_kept, "shapes", None) == shapes and sites <= _kept.sites:
+        return _kept.room
+    flat = scratch_array(sum(part.size for part in c))
+    room = (*allocate(sites, c), c.unflatten(flat), flat)
+    if sites * (1 + len(c.initial_mean)) ** 2 <= _MOST_KEPT:
+        _kept.shapes, _kept.sites, _kept.room = shapes, sites, room
+    return room

@@ -8,6 +8,7 @@ site's rows of design make its signal::
     loading = loading_design[loading_row] @ loading[predictor]
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ...core.tables import Floats, Integers
 
 MAX_STATES = 32
+_CACHE_LINE = 128  # bytes, at most
 _NO_OFFSET, _CONSTANT_LOADING = np.empty((1, 0)), np.ones((1, 1))
 
 
@@ -22,6 +24,13 @@ def kernel_array(values: Any, dtype: Any) -> Any:
     """Return a contiguous, writable array. Any other would compile the kernel again."""
     array = np.ascontiguousarray(values, dtype)
     return array if array.flags.writeable else array.copy()
+
+
+def scratch_array(shape: Any, dtype: Any = float) -> Any:
+    """Return padded room, since threads slow each other if they share a cache line."""
+    size = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else prod(shape))
+    room = np.empty(size + 2 * _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, _CACHE_LINE)
 
 
 class Sites(NamedTuple):

@@ -24,7 +24,7 @@ from .compiling import (
 )
 from .factors import GAUSSIAN, MOST_LOG_RATE, POISSON, PROBE, factor, has_dispersion
 from .filtering import run_filter
-from .records import Draws, Job, Work
+from .records import Draws, Job, Work, scratch_array
 
 MAX_LANES = 64
 # The share of the draws that come from the wide law, and the most that it takes off the
@@ -43,22 +43,22 @@ def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
     """Return scratch space for sampling `n` sites, with `m` states."""
     lanes = min(pairs // 4, MAX_LANES)
     return Draws(
-        roots=np.empty((steps, m, m)),
-        precisions=np.empty(n),
-        state=np.empty((m, lanes)),
-        spare=np.empty((m, lanes)),
-        last_state=np.empty((m, lanes)),
-        signals=np.empty((n, lanes)),
-        statistics=np.empty((n, 2, 3, lanes)),
-        true_weights=np.empty((2, lanes)),
-        gaussian_weights=np.empty(lanes),
-        signed_roots=np.empty((2, lanes)),
-        linear=np.empty(lanes),
-        square=np.empty(lanes),
-        sums=np.empty((n, 2, 4)),
-        slope_sketch=np.empty((n, lanes)),
-        signal_sketch=np.empty((n, lanes)),
-        unit_sketch=np.empty(lanes),
+        roots=scratch_array((steps, m, m)),
+        precisions=scratch_array(n),
+        state=scratch_array((m, lanes)),
+        spare=scratch_array((m, lanes)),
+        last_state=scratch_array((m, lanes)),
+        signals=scratch_array((n, lanes)),
+        statistics=scratch_array((n, 2, 3, lanes)),
+        true_weights=scratch_array((2, lanes)),
+        gaussian_weights=scratch_array(lanes),
+        signed_roots=scratch_array((2, lanes)),
+        linear=scratch_array(lanes),
+        square=scratch_array(lanes),
+        sums=scratch_array((n, 2, 4)),
+        slope_sketch=scratch_array((n, lanes)),
+        signal_sketch=scratch_array((n, lanes)),
+        unit_sketch=scratch_array(lanes),
     )
 
 

@@ -7,35 +7,35 @@ import numpy as np
 from ...core.tables import Floats, Integers
 from .compiling import add, helper, inlined
 from .factors import is_approximated, prepare
-from .records import SITE, Coefficients, Ledger, SiteTable, Work
+from .records import SITE, Coefficients, Ledger, SiteTable, Work, scratch_array
 from .transitions import FORMS, fill_forms
 
 
-def allocate(histories: Any, c: Coefficients) -> tuple[Work, Ledger]:
-    """Return scratch space for the longest of some histories."""
-    m, n = len(c.initial_mean), int(histories["sites"].max(initial=1))
+def allocate(n: int, c: Coefficients) -> tuple[Work, Ledger]:
+    """Return scratch space for histories of up to `n` sites."""
+    m, n = len(c.initial_mean), max(n, 1)
     steps = n + 1 if len(c.rates) else 2
     # Positions are unsigned, which spares numba a test for counting from the end.
     work = Work(
-        sites=np.empty(n, SITE),
-        approximated=np.empty(n, np.uint32),
-        loadings=np.empty((n, m)),
-        means=np.empty((n + 1, m)),
-        covs=np.empty((n + 1, m, m)),
-        cross=np.empty((n, m)),
-        moves=np.empty((steps, 2, m, m)),
+        sites=scratch_array(n, SITE),
+        approximated=scratch_array(n, np.uint32),
+        loadings=scratch_array((n, m)),
+        means=scratch_array((n + 1, m)),
+        covs=scratch_array((n + 1, m, m)),
+        cross=scratch_array((n, m)),
+        moves=scratch_array((steps, 2, m, m)),
     )
     ledger = Ledger(
-        times=np.empty(n),
-        serials=np.empty(n, np.uint32),
-        positions=np.empty(n, np.uint32),
-        forms=np.empty((steps, 2, 1 + FORMS * len(c.rates))),
-        shifts=np.empty(len(c.scale)),
-        latest=np.empty((len(c.scale), 2), np.int64),
-        by_offset=np.empty(n),
-        by_scale=np.empty(n),
-        by_loading=np.empty((n, m)),
-        by_moves=np.empty((steps, 2, m, m)),
+        times=scratch_array(n),
+        serials=scratch_array(n, np.uint32),
+        positions=scratch_array(n, np.uint32),
+        forms=scratch_array((steps, 2, 1 + FORMS * len(c.rates))),
+        shifts=scratch_array(len(c.scale)),
+        latest=scratch_array((len(c.scale), 2), np.int64),
+        by_offset=scratch_array(n),
+        by_scale=scratch_array(n),
+        by_loading=scratch_array((n, m)),
+        by_moves=scratch_array((steps, 2, m, m)),
     )
     return work, ledger
 

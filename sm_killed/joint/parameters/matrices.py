@@ -60,9 +60,9 @@ class Matrices:
         return entries[0], (above - below).T / (up - down)
 
     def _at_each(self, batch: Floats) -> Floats:
-        parts = [p for row in batch.tolist() for p in self._parts(self._structure(row))]
-        entries = np.concatenate(parts, axis=None, dtype=float).reshape(len(batch), -1)
-        return np.concatenate([np.zeros((len(batch), 1)), entries], axis=1)
+        structures = [self._parts(self._structure(row)) for row in batch.tolist()]
+        matrices = map(_stack, zip(*structures, strict=True))
+        return np.concatenate([np.zeros((len(batch), 1)), *matrices], axis=1)
 
     def _structure(self, values: list[float]) -> Structure:
         return self._of_named(dict(zip(self._names, values, strict=True)))
@@ -110,3 +110,12 @@ class Matrices:
             positions[name] = first + np.arange(np.prod(shape)).reshape(shape)
             first += positions[name].size
         return positions
+
+
+def _stack(versions: tuple[Any, ...]) -> Floats:
+    """Return the entries of each version of a matrix, as a row."""
+    try:
+        entries = np.array(versions, dtype=float)  # twice as fast as one by one
+    except ValueError:  # some are numbers, say, and others are nested lists
+        entries = np.concatenate(versions, axis=None, dtype=float)
+    return entries.reshape(len(versions), -1)

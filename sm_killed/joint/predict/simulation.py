@@ -129,7 +129,7 @@ def _draw_stage(
         histories.records,
         histories.table,
         posterior.onward,
-        *allocate(histories.records, posterior.onward),
+        *allocate(int(histories.records["sites"].max()), posterior.onward),
         MEASUREMENTS,
         SURVIVAL,
         posterior.makeham,
