@@ -23,6 +23,8 @@ _ALLOCATING: dict[str, Any] = _HELPER | {"_nrt": True}
 allocating = numba.njit(**_ALLOCATING)
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
+# For a part that only calls others: compiled apart, it would optimize them all again.
+spliced = numba.njit(inline="always", **_HELPER)
 vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_HELPER)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.parallel import compiled, run_threads
 from ...core.tables import Floats
 from .bound import solve
-from .compiling import clear, helper, inlined
+from .compiling import clear, inlined, spliced
 from .factors import PROBE
 from .filtering import differentiate, run_filter, smooth
 from .records import (
@@ -32,7 +32,7 @@ _kept = local()
 _NO_DRAWS = allocate_draws(0, 0, 0, 0)
 
 
-@inlined
+@spliced
 def _approximate(
     n: int, factors: int, work: Work, job: Job, memory: Floats
 ) -> tuple[float, float]:
@@ -80,7 +80,7 @@ def _scatter(number: int) -> Any:
     return seed ^ (seed >> np.uint64(29))
 
 
-@helper
+@spliced
 def _add_gradients(
     counts: tuple[int, ...],
     sampled: bool,
