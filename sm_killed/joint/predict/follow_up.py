@@ -94,6 +94,15 @@ class Schedule(NamedTuple):
 
 def schedule_visits(panel: Panel, copied: Integers, stop: Floats) -> Schedule:
     """Return the visits of copies of some subjects, up to `stop`."""
+    owner, time, rows, held = _copy_rows(panel, copied, stop)
+    visits = _panel_of_visits(panel, copied, owner, time, rows, held)
+    return Schedule(visits, rows, held)
+
+
+def _copy_rows(
+    panel: Panel, copied: Integers, stop: Floats
+) -> tuple[Integers, Floats, Integers, Integers]:
+    """Return each visit's owner and time, and the `rows` and `held` of `Schedule`."""
     go_on = _repeat_steps if panel.layout.axis.step else _keep_mean_gap
     pattern = go_on(panel, copied, stop)
     counts = pattern.own + np.maximum(pattern.more, pattern.own == 0)
@@ -114,9 +123,7 @@ def schedule_visits(panel: Panel, copied: Integers, stop: Floats) -> Schedule:
     time[later] = pattern.time_of(whose, number, laps, time[later])
 
     keep = (time <= stop[owner]) | (np.diff(owner, prepend=-1) > 0)
-    rows, held = rows[keep], held[keep]
-    visits = _panel_of_visits(panel, copied, owner[keep], time[keep], rows, held)
-    return Schedule(visits, rows, held)
+    return owner[keep], time[keep], rows[keep], held[keep]
 
 
 def _panel_of_visits(

@@ -161,9 +161,11 @@ def _live(
         if not stage:  # each subject has a first row, whatever its time
             is_first = np.diff(schedule.row_subject, prepend=-1) > 0
             wanted |= is_first | (schedule.row_time == 0)
-        visits = _measure(posterior, schedule, drawn.signals, rng)
-        who = alive[schedule.row_subject]
-        pieces.append(visits.assign(_who=who, _row=rows, _held=held)[wanted])
+        pieces.append(
+            _measure(posterior, schedule, drawn.signals, rng).assign(
+                _who=alive[schedule.row_subject], _row=rows, _held=held
+            )[wanted]
+        )
 
         going = ~died & (censor[alive] > reach)
         alive, start = alive[going], reach
