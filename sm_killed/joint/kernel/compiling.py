@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from ...core.tables import Floats
 from .records import MAX_STATES
 
-# Most helpers allocate nothing, and go without reference counts, which threads would
+# Helpers allocate nothing, and go without reference counts, which threads would
 # contend for. They are cached as part of the entry points.
 _HELPER: dict[str, Any] = {
     "_nrt": False,
@@ -19,8 +19,6 @@ _HELPER: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
-_ALLOCATING: dict[str, Any] = _HELPER | {"_nrt": True}
-allocating = numba.njit(**_ALLOCATING)
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
 # For a part that only calls others: compiled apart, it would optimize them all again.

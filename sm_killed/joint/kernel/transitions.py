@@ -15,7 +15,6 @@ from ...core.parallel import compiled
 from ...core.tables import Floats
 from .compiling import helper, inlined
 
-MOST_INTEGRALS = 2  # between a source of noise and a state
 FORMS = 9  # of each rate: three of phi, and six of psi
 
 # Below these products of rate and gap, the rate is in effect zero, and the closed forms
