@@ -7,11 +7,18 @@ on the number of threads or workers, so neither do the results.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
@@ -82,21 +89,45 @@ def serial_blas() -> Iterator[None]:
 def run_threads(
     function: Callable[[Item], Result], blocks: Sequence[Item]
 ) -> list[Result]:
-    """Apply a function that releases the GIL to each block; keep the order."""
+    """Apply a function that releases the GIL to each block; keep the order.
+
+    The caller works too. It holds no lock that another thread needs, so Ctrl-C is safe
+    at any moment. An executor of `concurrent.futures` can be left hanging at exit.
+    """
     threads = thread_count()
     if threads == 1 or len(blocks) < 2:
         return [function(block) for block in blocks]
-    context, over = copy_context(), threading.Event()
+    waiting = deque(enumerate(blocks))
+    results: list[Any] = [None] * len(waiting)
+    errors: list[BaseException] = []
 
-    def run(block: Item) -> Any:
-        # The caller's context holds numpy's error settings.
-        return None if over.is_set() else context.copy().run(function, block)
+    def work(busy: AbstractContextManager[Any]) -> None:
+        with busy:
+            while not errors:
+                try:
+                    position, block = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[position] = function(block)
+                except BaseException as error:
+                    errors.append(error)
 
-    try:
-        with serial_blas():
-            return list(_pool(os.getpid(), threads).map(run, blocks))
-    finally:
-        over.set()  # map cancels nothing if Ctrl-C comes while it is still queuing
+    inbox = _start_workers(os.getpid(), threads - 1)
+    locks = [threading.Lock() for _ in range(min(threads, len(waiting)) - 1)]
+    with serial_blas():
+        try:
+            for lock in locks:  # the caller's context holds numpy's error settings
+                inbox.put(partial(copy_context().run, work, lock))
+            _serially(work, nullcontext())
+        finally:
+            waiting.clear()
+            for lock in locks:  # wait for the blocks that have begun
+                with lock:
+                    pass
+    if errors:
+        raise errors[0]
+    return results
 
 
 @serial_blas()
@@ -166,8 +197,15 @@ def _cores() -> int:
 
 
 @cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """Return this process's pool: a forked child cannot use its parent's."""
-    return ThreadPoolExecutor(
-        threads, "sm_killed", initializer=setattr, initargs=(_local, "serial", True)
-    )
+def _start_workers(process: int, count: int) -> SimpleQueue[Callable[[], None]]:
+    """Return the inbox of this process's threads: a forked child has none of them."""
+    inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        _local.serial = True
+        while True:
+            inbox.get()()
+
+    for _ in range(count):
+        threading.Thread(target=serve, name="sm_killed", daemon=True).start()
+    return inbox

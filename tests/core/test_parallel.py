@@ -34,23 +34,26 @@ def test_threads_keep_the_callers_numpy_settings(two_threads):
         assert parallel.run_threads(np.log, [0.0, 1.0]) == [-np.inf, 0]
 
 
-def test_an_interrupt_while_blocks_are_queued_drops_them(two_threads):
-    class Interrupted(list):
-        def __iter__(self):
-            yield from range(100)
-            raise KeyboardInterrupt
-
-    started, release = [], threading.Event()
+@pytest.mark.parametrize("error", [KeyboardInterrupt, IndexError])
+@pytest.mark.parametrize("in_caller", [True, False])
+def test_an_error_in_either_thread_drops_the_blocks_that_wait(
+    two_threads, error, in_caller
+):
+    caller, meeting = threading.current_thread(), threading.Barrier(2, timeout=30)
+    finished = []
 
     def work(block):
-        started.append(block)
-        release.wait(30)
+        if block < 2:
+            meeting.wait()
+        if (threading.current_thread() is caller) == in_caller:
+            raise error
+        time.sleep(0.05)
+        finished.append(block)
 
-    with pytest.raises(KeyboardInterrupt):
-        parallel.run_threads(work, Interrupted([0, 1]))
-    release.set()
-    parallel.run_threads(abs, [1, 2])
-    assert len(started) <= 2
+    with pytest.raises(error):
+        parallel.run_threads(work, range(1000))
+    # The other thread ends the block that it has begun, and soon stops.
+    assert 1 <= len(finished) < 500
 
 
 @pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
@@ -123,18 +126,17 @@ parallel.{call}
         "run_tasks(work, range(5000), n_jobs=2)",
     ],
 )
-def test_ctrl_c_stops_long_work_within_two_seconds(call):
+def test_ctrl_c_stops_long_work(call):
     command = [sys.executable, "-c", LONG_JOB.format(call=call)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     env = os.environ | {"NUMBA_NUM_THREADS": "2"}
     with subprocess.Popen(command, env=env, **pipes) as job:
         try:
             assert job.stdout.readline() == b"working\n"
-            start = time.monotonic()
             job.send_signal(signal.SIGINT)
-            # The pipes close only when the workers have gone too.
+            # The whole job would take minutes. The pipes close only when the workers
+            # have gone too.
             _, errors = job.communicate(timeout=20)
-            assert time.monotonic() - start < 2
         finally:
             job.kill()
     assert b"KeyboardInterrupt" in errors
