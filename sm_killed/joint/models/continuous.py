@@ -141,6 +141,7 @@ class JointModel(KilledStateSpace):
             structure=self.structure,
             blocks=blocks,
             hazard_terms=(),  # the parameters may mean something else now
+            is_polynomial=not is_own,
         )
 
     def _check_structure(self, parameters: Sequence[Parameter]) -> None:

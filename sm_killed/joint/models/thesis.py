@@ -1,11 +1,13 @@
 """The four models of Table 6.1 in Pavlov (2010)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...core import tables
+from ..parameters.dynamics import Dynamics
 from ..parameters.structure import Parameter, Structure
 from .killed import KilledStateSpace
 
@@ -61,6 +63,11 @@ class _TableModel(KilledStateSpace):
             "sigma2": marker.sd**2 / 3,
         }
         return [white] if marker.noise > 0.9 else []
+
+    def _dynamics(self) -> Dynamics:
+        # A subclass's own structure may compute anything.
+        is_in_table = type(self).structure.__module__ == __name__
+        return replace(super()._dynamics(), is_polynomial=is_in_table)
 
     def _initial_cov(self, p: Mapping[str, float]) -> Any:
         if self.initial == "zero":

@@ -5,9 +5,11 @@ is solved for. So every point is a valid matrix, and a search can run along the 
 where a correlation is 1, as it must for a profile or a constrained fit.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ...core.tables import Booleans, Floats, Integers
 
@@ -26,16 +28,25 @@ class CholeskyBlock:
     index : ndarray
         The position of each entry. Variables of fixed variance come first, and those
         of variance zero are left out.
+    entries, variances : ndarray
+        The positions in its lower triangle, and that of the variance in each one's row.
     """
 
     def __init__(self, index: Integers, values: Floats, free: Booleans) -> None:
-        variances = np.diag(index)
+        variances = index.diagonal()
         order = np.argsort(free[variances], kind="stable")
         order = order[(free | (values != 0))[variances[order]]]
-        self.index = index[np.ix_(order, order)]
+        self.index = index[order[:, None], order]
         self._free, self._values = free[self.index], values[self.index]
-        self._lower = np.tril_indices(len(order))
-        self._entries = self.index[self._lower]
+        self._is_all_free = self._free.all()
+        self._triangle = np.tri(len(order))
+        rows, _ = self._lower = np.nonzero(self._triangle)
+        self.entries, self.variances = self.index[self._lower], self.index[rows, rows]
+        # With cov = root @ root.T, the slope of cov[i, j] in root[i, k] is root[j, k],
+        # and twice that on the diagonal.
+        i, j, k = np.nonzero(self._triangle[:, None] * self._triangle)
+        self._sloped = self.index[i, j], self.index[i, k]
+        self._partners, self._multiples = self.index[j, k], 1.0 + (i == j)
 
     def write_coordinates(self, params: Floats, x: Floats) -> None:
         """Fill in the coordinates. Free variances grow to fit any fixed entries."""
@@ -55,26 +66,23 @@ class CholeskyBlock:
                 sine = np.clip(root[i, j] / left, -_MAX_SINE, _MAX_SINE)
                 root[i, j] = sine * left
                 coordinates[i, j] = np.arcsin(sine) * np.sqrt(cov[i, i])
-        x[self._entries] = coordinates[self._lower]
+        x[self.entries] = coordinates[self._lower]
 
     def write_params(self, x: Floats, params: Floats, jacobian: Floats) -> None:
         """Fill in the matrix at some coordinates, and its Jacobian."""
-        i, j = self._lower
-        if self._free.all():
-            root, same = np.tril(x[self.index]), np.eye(len(self.index))
-            slopes = (
-                same[i[:, None], i] * root[j[:, None], j]
-                + same[j[:, None], i] * root[i[:, None], j]
-            )
+        if self._is_all_free:
+            root = x[self.index] * self._triangle
+            jacobian[self._sloped] = x[self._partners] * self._multiples
         else:  # by complex steps, which are exact: one matrix for each coordinate
+            i, j = self._lower
             stepped = np.tile(x[self.index] + 0j, (len(i), 1, 1))
             stepped[np.arange(len(i)), i, j] += 1j * _COMPLEX_STEP
             roots = self._solve_fixed(stepped)
             root = roots[0].real
             slopes = (roots @ roots.mT)[:, i, j].imag.T / _COMPLEX_STEP
             slopes[~self._free[i, j]] = 0
+            jacobian[self.entries[:, None], self.entries] = slopes
         params[self.index] = root @ root.T
-        jacobian[self._entries[:, None], self._entries] = slopes
 
     def _solve_fixed(self, x: Any) -> Any:
         """Return the factors for a stack of coordinates."""
@@ -90,6 +98,18 @@ class CholeskyBlock:
                 left = np.sqrt(variance - (root[:, i, :j] ** 2).sum(axis=1))
                 root[:, i, j] = left * np.sin(x[:, i, j] / np.sqrt(variance))
         return root
+
+
+def is_covariance(matrix: Floats) -> bool:
+    """Tell whether a symmetric matrix is positive semidefinite, but for rounding."""
+    growth, floor = _padding(len(matrix))
+    return bool(lapack.dpotrf(matrix * growth + floor)[1] == 0)
+
+
+@cache
+def _padding(size: int) -> tuple[Floats, Floats]:
+    """Return a factor and a term that lift each variance, even one of zero."""
+    return 1 + _JITTER * np.eye(size), 1e-300 * np.eye(size)
 
 
 def pin_covariances(

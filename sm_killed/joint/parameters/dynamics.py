@@ -40,6 +40,8 @@ class Dynamics:
     may_hide_frailty : bool
         Whether every loading is free, so that the hazard may depend on a state that
         the markers barely see.
+    is_polynomial : bool
+        Whether `structure` only adds and multiplies, so that it takes `Polynomial`s.
     """
 
     parameters: Sequence[Parameter]
@@ -53,3 +55,4 @@ class Dynamics:
     blocks: list[Any] = field(default_factory=list)
     rough: bool = False
     may_hide_frailty: bool = False
+    is_polynomial: bool = False

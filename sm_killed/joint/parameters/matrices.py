@@ -1,5 +1,6 @@
 """A structure's matrices as one vector, and that vector's derivatives."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ from ...core.tables import Floats, Integers
 from ...exceptions import SizeError
 from ..kernel.records import MAX_STATES
 from .dynamics import Dynamics
+from .polynomials import Polynomial, Polynomials
 from .structure import ContinuousStructure, Structure
 
 _RELATIVE_STEP = 1e-5  # of central differences: about the cube root of rounding error
 
 
-class Matrices:
+class Matrices(ABC):
     """The map from a structure's own parameters to the entries of its matrices.
 
     The vector of entries starts with a zero, for any number that a structure lacks.
@@ -21,16 +23,19 @@ class Matrices:
     Attributes
     ----------
     states : int
+    size : int
+        The length of the vector.
     positions : dict
         For each field of a `ContinuousStructure`, where its entries lie in the vector.
+    sloped : ndarray, (2, derivatives)
+        The entry and the parameter of each derivative that may not be zero.
     """
+
+    sloped: Integers
 
     def __init__(self, dynamics: Dynamics, markers: int, causes: int) -> None:
         own = dynamics.parameters
         self._of_named, self._names = dynamics.structure, [p.name for p in own]
-        self._low, self._high = np.reshape([p.bounds for p in own], (-1, 2)).T
-        self._floors = np.array([p.size * (p.kind != "positive") for p in own])
-        self._each = np.eye(len(own), dtype=bool)
         start = self._structure([float(p.start) for p in own])
         m = self.states = len(np.atleast_2d(start.transition))
         if m > MAX_STATES or causes > MAX_STATES:
@@ -40,31 +45,23 @@ class Matrices:
             )
         self._zeros = np.zeros((m, m))
         self.positions = self._lay_out(start, markers, causes, len(dynamics.links))
+        self.size = 1 + sum(where.size for where in self.positions.values())
 
+    @staticmethod
+    def of(dynamics: Dynamics, markers: int, causes: int) -> "Matrices":
+        """Return the quickest map that a structure allows."""
+        kind = _Expanded if dynamics.is_polynomial else _Differenced
+        return kind(dynamics, markers, causes)
+
+    @abstractmethod
     def at(self, values: Floats) -> Floats:
         """Return the entries at the structure's parameters."""
-        return self._at_each(values[None])[0]
 
+    @abstractmethod
     def with_slopes(self, values: Floats) -> tuple[Floats, Floats]:
-        """Return the entries, and their derivatives as (entries, parameters).
+        """Return the entries, and the derivatives that `sloped` lists."""
 
-        A structure's entries are simple in each parameter, so differences are exact or
-        nearly so. Complex steps would fail silently in users' own structures.
-        """
-        step = _RELATIVE_STEP * np.maximum(np.abs(values), self._floors)
-        down = np.maximum(values - step, self._low)
-        up = np.minimum(values + step, self._high)
-        moved = np.where(self._each, up, values), np.where(self._each, down, values)
-        entries = self._at_each(np.vstack([values, *moved]))
-        above, below = entries[1 : 1 + len(values)], entries[1 + len(values) :]
-        return entries[0], (above - below).T / (up - down)
-
-    def _at_each(self, batch: Floats) -> Floats:
-        structures = [self._parts(self._structure(row)) for row in batch.tolist()]
-        matrices = map(_stack, zip(*structures, strict=True))
-        return np.concatenate([np.zeros((len(batch), 1)), *matrices], axis=1)
-
-    def _structure(self, values: list[float]) -> Structure:
+    def _structure(self, values: list[Any]) -> Structure:
         return self._of_named(dict(zip(self._names, values, strict=True)))
 
     def _parts(self, s: Structure) -> list[Any]:
@@ -110,6 +107,59 @@ class Matrices:
             positions[name] = first + np.arange(np.prod(shape)).reshape(shape)
             first += positions[name].size
         return positions
+
+
+class _Expanded(Matrices):
+    """A structure whose entries are polynomials. It is never called again."""
+
+    def __init__(self, dynamics: Dynamics, markers: int, causes: int) -> None:
+        super().__init__(dynamics, markers, causes)
+        variables = [Polynomial.variable(i) for i in range(len(self._names))]
+        parts = self._parts(self._structure(variables))
+        entries = [Polynomial.of(e) for part in [0, *parts] for e in np.ravel(part)]
+        sloped = [(i, k) for i, entry in enumerate(entries) for k in entry.variables]
+        self.sloped = np.array(sloped).T
+        self._all = Polynomials(entries + [entries[i].slope(k) for i, k in sloped])
+
+    def at(self, values: Floats) -> Floats:
+        return self.with_slopes(values)[0]
+
+    def with_slopes(self, values: Floats) -> tuple[Floats, Floats]:
+        both = self._all.at(values)
+        return both[: self.size], both[self.size :]
+
+
+class _Differenced(Matrices):
+    """Any structure, with its derivatives by central differences.
+
+    Entries are simple in each parameter, so differences are exact or nearly so. Complex
+    steps would fail silently in users' own structures.
+    """
+
+    def __init__(self, dynamics: Dynamics, markers: int, causes: int) -> None:
+        super().__init__(dynamics, markers, causes)
+        own = dynamics.parameters
+        self._low, self._high = np.reshape([p.bounds for p in own], (-1, 2)).T
+        self._floors = np.array([p.size * (p.kind != "positive") for p in own])
+        self._each = np.eye(len(own), dtype=bool)
+        self.sloped = np.indices((self.size, len(own))).reshape(2, -1)
+
+    def at(self, values: Floats) -> Floats:
+        return self._at_each(values[None])[0]
+
+    def with_slopes(self, values: Floats) -> tuple[Floats, Floats]:
+        step = _RELATIVE_STEP * np.maximum(np.abs(values), self._floors)
+        down = np.maximum(values - step, self._low)
+        up = np.minimum(values + step, self._high)
+        moved = np.where(self._each, up, values), np.where(self._each, down, values)
+        entries = self._at_each(np.vstack([values, *moved]))
+        above, below = entries[1 : 1 + len(values)], entries[1 + len(values) :]
+        return entries[0], ((above - below).T / (up - down)).ravel()
+
+    def _at_each(self, batch: Floats) -> Floats:
+        structures = [self._parts(self._structure(row)) for row in batch.tolist()]
+        matrices = map(_stack, zip(*structures, strict=True))
+        return np.concatenate([np.zeros((len(batch), 1)), *matrices], axis=1)
 
 
 def _stack(versions: tuple[Any, ...]) -> Floats:

@@ -159,6 +159,7 @@ class ProcessModel:
             links=[] if self.shared else links,
             blocks=self.blocks,
             rough=any(process.is_rough_in(lowest) for process in self.processes),
+            is_polynomial=True,
         )
 
     def structure(self, p: Mapping[str, float]) -> ContinuousStructure:

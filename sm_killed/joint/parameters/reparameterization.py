@@ -52,20 +52,28 @@ class Reparameterization:
             for block in spec.blocks
             if transform == "full" and free[block].any()
         ]
-        kinds = np.array([parameter.kind for parameter in spec.parameters])
-        sizes = np.array([parameter.size for parameter in spec.parameters])
+        kinds, sizes = spec.kinds, spec.sizes
         if transform == "none":
             sizes = np.where(kinds == "positive", values, sizes)
-            kinds[:] = "real"
+            kinds = np.full(len(kinds), "real")
         self._logged = np.flatnonzero(kinds == "positive")
         self._bounded = np.flatnonzero(kinds == "correlation")
         self._squared = np.flatnonzero(kinds == "variance")
         # The variance that each root or Cholesky entry adds its square to, or else -1.
         self._variance = np.where(kinds == "variance", np.arange(len(kinds)), -1)
         for block in self.blocks:
-            rows, columns = np.tril_indices(len(block.index))
-            self._variance[block.index[rows, columns]] = block.index[rows, rows]
+            self._variance[block.entries] = block.variances
         self.sizes = self._coordinate_sizes(sizes)[free]
+        self._is_all_free = free.all()
+        self._maps = [
+            (where, function)
+            for where, function in (
+                (self._logged, _exponential),
+                (self._bounded, _tanh),
+                (self._squared, _square),
+            )
+            if len(where)
+        ]
 
     def unconstrain(self, params: Floats) -> Floats:
         """Return the coordinates of the free parameters."""
@@ -82,16 +90,14 @@ class Reparameterization:
         """Return all parameters, and their Jacobian in the coordinates."""
         x = np.zeros(len(self.free))
         x[self.free] = coordinates
-        params, slopes = x.copy(), np.ones(len(x))
-        params[self._logged] = np.exp(x[self._logged].clip(-_MAX_LOG, _MAX_LOG))
-        slopes[self._logged] = params[self._logged]
-        params[self._bounded] = np.tanh(x[self._bounded])
-        slopes[self._bounded] = 1 - params[self._bounded] ** 2
-        params[self._squared] = x[self._squared] ** 2
-        slopes[self._squared] = 2 * x[self._squared]
-        jacobian = np.diag(slopes)
+        params, jacobian = x.copy(), np.eye(len(x))
+        slopes = jacobian.ravel()[:: len(x) + 1]  # a view of the diagonal
+        for where, function in self._maps:
+            params[where], slopes[where] = function(x[where])
         for block in self.blocks:
             block.write_params(x, params, jacobian)
+        if self._is_all_free:
+            return params, jacobian
         return np.where(self.free, params, self.values), jacobian[:, self.free]
 
     def relative_length(self, step: Floats) -> float:
@@ -133,3 +139,20 @@ class Reparameterization:
         is_unbounded = np.isinf(sizes[self._logged])
         sizes[self._logged] = np.where(is_unbounded, np.inf, _UNITLESS_STEP)
         return sizes
+
+
+def _exponential(x: Floats) -> tuple[Floats, Floats]:
+    """Return positive parameters, and their slopes."""
+    values = np.exp(np.maximum(np.minimum(x, _MAX_LOG), -_MAX_LOG))
+    return values, values
+
+
+def _tanh(x: Floats) -> tuple[Floats, Floats]:
+    """Return correlations, and their slopes."""
+    values = np.tanh(x)
+    return values, 1 - values * values
+
+
+def _square(x: Floats) -> tuple[Floats, Floats]:
+    """Return variances, and their slopes."""
+    return x * x, x + x

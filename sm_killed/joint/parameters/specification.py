@@ -1,9 +1,4 @@
-"""A model's parameter vector, and its map to the kernel's coefficients.
-
-Each marker is one of the kernel's predictors, and so is each cause after them. A
-marker's offset is its trend. A cause's offset is its baseline and then the linked
-trends, each times its association; its shift is the effect of the hazard covariates.
-"""
+"""A model's parameter vector, and what the engine asks of it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,8 +12,10 @@ from ...exceptions import DataError
 from ..data.layout import Layout
 from ..data.panel import Panel
 from ..data.quadrature import Rule
-from ..kernel.records import DERIVATIVE, Coefficients
+from ..kernel.records import Coefficients
 from .baseline import BaselineParameters
+from .cholesky import is_covariance
+from .coefficients import CoefficientMap
 from .dynamics import ASSOCIATION, Dynamics, tagged
 from .matrices import Matrices
 from .structure import Parameter
@@ -33,15 +30,13 @@ class Specification:
         Where each marker's or each cause's parameters lie.
     structural, makeham : slice
     associations : list of int
+    bounds, start, kinds, sizes : ndarray
+        Those of each `Parameter`.
     blocks : list of ndarray
         Covariance matrices, as the positions of their entries.
     marker_predictors, hazard_predictors : slice
         The markers' and the causes' rows in the coefficients.
     """
-
-    # Positions, in the shapes of the coefficients; see `_map_coefficients`.
-    _sources: Any
-    _rows: Any
 
     def __init__(self, layout: Layout, baseline: Baseline, dynamics: Dynamics) -> None:
         self.layout, self.baseline, self.dynamics = layout, baseline, dynamics
@@ -60,25 +55,33 @@ class Specification:
         self.blocks = [np.vectorize(self.index.get)(block) for block in dynamics.blocks]
         self.bounds = np.array([parameter.bounds for parameter in self.parameters])
         self.start = np.array([parameter.start for parameter in self.parameters], float)
+        self.kinds = np.array([parameter.kind for parameter in self.parameters])
+        self.sizes = np.array([parameter.size for parameter in self.parameters], float)
 
         markers, causes = len(self.trends), len(self.causes)
         self.marker_predictors = slice(0, markers)
         self.hazard_predictors = slice(markers, markers + causes)
-        self._matrices = Matrices(dynamics, markers, causes)
-        m = self.states = self._matrices.states
+        matrices = Matrices.of(dynamics, markers, causes)
+        m = self.states = matrices.states
         forms = dynamics.forms
         self.forms = np.zeros((2, m, m), np.int64) if forms is None else forms
-        self._map_coefficients()
+        self._map = CoefficientMap(
+            matrices,
+            self.baseline_parameters,
+            count=len(self.names),
+            trends=self.trends,
+            linked=[self.trends[marker] for _, marker in dynamics.links],
+            structural=self.structural,
+            baselines=self.baselines,
+            covariates=self.covariates,
+        )
 
     def is_valid(self, params: Floats) -> bool:
         """Tell whether parameters lie in their ranges."""
-        if not np.all((self.bounds[:, 0] <= params) & (params <= self.bounds[:, 1])):
-            return False
-        for block in self.blocks:
-            scale = np.sqrt(params[np.diag(block)]) + 1e-150
-            if np.linalg.eigvalsh(params[block] / scale / scale[:, None])[0] < -1e-10:
-                return False
-        return True
+        is_inside = (self.bounds[:, 0] <= params) & (params <= self.bounds[:, 1])
+        return bool(is_inside.all()) and all(
+            is_covariance(params[block]) for block in self.blocks
+        )
 
     def canonical(self, params: Floats, free: Booleans) -> Floats:
         """Flip the states of arbitrary sign, so that anchors are not negative."""
@@ -92,33 +95,11 @@ class Specification:
 
     def coefficients(self, params: Floats) -> Coefficients:
         """Return the kernel's numbers."""
-        return self._assemble(params, self._matrices.at(params[self.structural]))
+        return self._map.at(params)
 
     def differentiate(self, params: Floats) -> tuple[Coefficients, Any]:
         """Return the kernel's numbers, and their nonzero derivatives."""
-        entries, slopes = self._matrices.with_slopes(params[self.structural])
-        rates = self._matrices.positions["rates"]
-        slopes[rates] /= np.maximum(entries[rates, None], 1e-300)  # of their logs
-
-        jacobian = self._constant_jacobian.copy()
-        jacobian[: len(self._structure_sources), self.structural] = slopes[
-            self._structure_sources
-        ]
-        rows = self._rows.offset[self.hazard_predictors]
-        for cause, where in enumerate(self.baselines):
-            by_baseline = self.baseline_parameters.coefficients(params[where])[1]
-            jacobian[rows[cause, : self.baseline.size], where] = by_baseline
-        if self.dynamics.links:  # each is an association times a trend's coefficient
-            linked, weights = rows[:, self._link_columns], self._link_weights
-            trends = params[self._link_trends]
-            jacobian[linked, self.structural] = trends[:, None] * slopes[weights]
-            jacobian[linked, self._link_trends] = entries[weights]
-
-        nonzero = np.nonzero(jacobian)
-        derivatives = np.empty(len(nonzero[0]), DERIVATIVE)
-        derivatives["entry"], derivatives["parameter"] = nonzero
-        derivatives["value"] = jacobian[nonzero]
-        return self._assemble(params, entries), derivatives
+        return self._map.with_derivatives(params)
 
     def hazard_design(
         self, panel: Panel, subjects: Integers, times: Floats, known: Any = None
@@ -135,7 +116,7 @@ class Specification:
 
     def hazard_coefficients(self, c: Coefficients) -> Floats:
         """Return each cause's coefficients of `hazard_design`."""
-        return c.offset[self.hazard_predictors, : self._link_columns.stop]
+        return c.offset[self.hazard_predictors, : self._map.hazard_columns]
 
     def marker_loadings(self, c: Coefficients) -> Floats:
         """Return what the state adds to each marker's true value."""
@@ -201,61 +182,3 @@ class Specification:
             )
             for cause in self.causes
         ]
-
-    def _map_coefficients(self) -> None:
-        """Find where each coefficient comes from, and the derivatives that are fixed.
-
-        `_sources` holds positions among the matrices' entries. Its offset and shift are
-        positions in the parameters, counted from 1, so that 0 again stands for zero.
-        """
-        at: Any = self._matrices.positions
-        everything = np.arange(len(self.names))
-        linked = [everything[self.trends[k]] for _, k in self.dynamics.links]
-        self._link_trends = np.concatenate([everything[:0], *linked])
-        self._link_weights = np.repeat(
-            at["trend_association"], [len(trend) for trend in linked], axis=1
-        )
-        first = self.baseline.size
-        self._link_columns = slice(first, first + len(self._link_trends))
-
-        trends = [everything[where] + 1 for where in self.trends]
-        width = max(self._link_columns.stop, *map(len, trends))
-        offset: Any = np.zeros((self.hazard_predictors.stop, width), np.int64)
-        for row, trend in zip(offset, trends, strict=False):
-            row[: len(trend)] = trend
-        covariates = np.array([everything[where] + 1 for where in self.covariates])
-        self._sources = Coefficients(
-            transition=at["transition"],
-            state_cov=at["state_cov"],
-            initial_cov=at["initial_cov"],
-            initial_mean=at["initial_mean"],
-            loading=np.vstack([at["design"], at["association"]])[:, None],
-            scale=np.pad(at["obs_var"], (0, len(self.causes))),
-            rates=at["rates"],
-            offset=offset,
-            shift=np.pad(covariates, [(len(trends), 0), (0, 0)]),
-        )
-
-        # The rows of the Jacobian, in the coefficients' own shapes.
-        flat = self._sources.flatten()
-        self._rows = self._sources.unflatten(np.arange(len(flat)))
-        direct = self._rows.offset.min()
-        self._structure_sources = flat[:direct]
-        self._constant_jacobian = np.zeros((len(flat), len(self.names)))
-        self._constant_jacobian[direct:] = flat[direct:, None] == everything + 1
-
-    def _assemble(self, params: Floats, entries: Floats) -> Coefficients:
-        *structure, offset, shift = self._sources
-        padded = np.concatenate([[0.0], params])
-        parts = [*(entries[part] for part in structure), padded[offset], padded[shift]]
-        c = Coefficients(*parts)
-        hazards = c.offset[self.hazard_predictors]
-        for row, where in zip(hazards, self.baselines, strict=True):
-            row[: self.baseline.size] = self.baseline_parameters.coefficients(
-                params[where]
-            )[0]
-        if self.dynamics.links:
-            hazards[:, self._link_columns] = (
-                entries[self._link_weights] * params[self._link_trends]
-            )
-        return c
