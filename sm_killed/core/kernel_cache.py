@@ -2,11 +2,13 @@
 
 numba's own watches only the file that defines a kernel, and unpickles an old index
 before it looks at its age. An edit to a helper or a record type in another file then
-runs old code or raises, as does a file that a full disk cut short.
+runs old code or raises, as does a file that a full disk cut short. A kernel that is
+not in the cache says so, since compiling it takes far longer than a fit.
 """
 
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler import Compiler
 
 DIGEST_LENGTH = 12  # hexadecimal digits; Windows limits the length of a path
 
@@ -57,3 +60,17 @@ class KernelCache(FunctionCache):
             self.flush()
         except OSError:
             self.disable()
+
+
+@cache
+def _announce() -> None:
+    with suppress(OSError, ValueError):  # stderr is broken or closed
+        print("sm_killed is compiling its code for first use...", file=sys.stderr)
+
+
+class AnnouncingCompiler(Compiler):
+    """numba's compiler, which says that it is at work, once in each process."""
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        _announce()
+        return super().compile_extra(func)

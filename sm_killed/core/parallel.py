@@ -40,13 +40,14 @@ def compiled(function: Any = None, **options: Any) -> Any:
     """
     import numba
 
-    from .kernel_cache import KernelCache
+    from .kernel_cache import AnnouncingCompiler, KernelCache
 
     def decorate(python: Any) -> Any:
         settings = {
             "nogil": True,
             "error_model": "numpy",
             "no_cfunc_wrapper": True,
+            "pipeline_class": AnnouncingCompiler,
             **options,
         }
         kernel = numba.njit(**settings)(python)

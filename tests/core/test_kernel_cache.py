@@ -30,15 +30,28 @@ from sm_killed.core.parallel import compiled
 @compiled
 def width(pair):
     return scale(pair.high - pair.low)
-print(width(example()), "cached" if width.stats.cache_hits else "compiled")
+@compiled
+def another():
+    return 0
+print(width(example()) + another(), "cached" if width.stats.cache_hits else "compiled")
 """,
 }
 
 
-def run(folder):
+def launch(folder):
     settings = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
-    command = [sys.executable, "-B", str(folder / "kernel.py")]
-    return subprocess.check_output(command, env=settings, text=True).strip()
+    command = [sys.executable, "-B", "-W", "error", str(folder / "kernel.py")]
+    return subprocess.run(
+        command, env=settings, text=True, capture_output=True, check=True
+    )
+
+
+def run(folder):
+    done = launch(folder)
+    # One line on stderr says that it compiles, however many kernels there are.
+    lines = ["compiling" in line for line in done.stderr.splitlines()]
+    assert lines == [True] * ("compiled" in done.stdout)
+    return done.stdout.strip()
 
 
 @pytest.fixture
@@ -51,7 +64,7 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"], ids=["index", "data"])
 def test_a_truncated_file_is_compiled_again_and_mended(folder, suffix):
-    (file,) = folder.rglob(f"*.{suffix}")
+    (file,) = folder.rglob(f"*width*.{suffix}")
     for size in (file.stat().st_size // 2, 0):
         os.truncate(file, size)
         assert run(folder) == "8.0 compiled"

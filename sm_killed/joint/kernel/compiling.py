@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...core.tables import Floats
+from .linking import HelperCompiler
 from .records import MAX_STATES
 
 # Helpers allocate nothing, and go without reference counts, which threads would
@@ -18,6 +19,7 @@ _HELPER: dict[str, Any] = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "pipeline_class": HelperCompiler,
 }
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
