@@ -4,6 +4,7 @@ Every function takes ``who``, the subject of each row, so that an error can name
 few offending subjects. Without it, errors name rows by their index.
 """
 
+import re
 from collections.abc import Collection, Hashable
 from difflib import get_close_matches
 from os import PathLike
@@ -25,6 +26,8 @@ Booleans = NDArray[np.bool_]
 # The words for 0 and 1 that spreadsheets and R write, in lower case.
 _NO_AND_YES = (("no", "yes"), ("n", "y"), ("f", "t"))
 _NOT_AVAILABLE = ("", "na", "nan", "n/a")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_TIMEDELTA = re.compile(r"-?\d+ days?\b")  # as objects print, and as pandas saves them
 _HEADER_ROWS = 20  # how far down a file's header is looked for
 _EXAMPLE_ROWS = 1000  # the offending rows among which an error finds its examples
 _FILL_OR_REMOVE = "Fill them in, or remove those rows."
@@ -160,6 +163,8 @@ def numbers(
         result = (values / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
     elif is_text(values):
         result = _parse(values, who)
+    elif isinstance(values.dtype, np.dtype):  # whose only missing value is NaN
+        result = values.to_numpy(dtype=float)
     else:
         result = values.to_numpy(dtype=float, na_value=np.nan)
     if not np.isfinite(result).all():
@@ -171,6 +176,11 @@ def numbers(
         remedy = "It must be zero or more; check for codes that mean missing."
         refuse(values, result < 0, "has negative values", remedy, who)
     return result
+
+
+def are_numbers(values: pd.Series) -> bool:
+    """Tell whether each cell of a column of text is a number, or else missing."""
+    return not _parse_cells(pd.factorize(values)[1])[1].any()
 
 
 def code_yes_and_no(values: pd.Series) -> pd.Series:
@@ -280,18 +290,7 @@ def _check_spellings(
 def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
     """Read a column of text as numbers, each distinct cell once."""
     codes, uniques = pd.factorize(values)
-    text = pd.Series(np.asarray(uniques, dtype=object)).astype(str).str.strip()
-    text = text.str.replace("\N{MINUS SIGN}", "-").str.lower()
-    text = text.replace({"true": "1", "false": "0"})
-    parsed = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-    # pandas' quick parser can miss the last digit, so it only says what is a number.
-    is_number = ~np.isnan(parsed)
-    parsed = np.where(is_number, text.to_numpy(dtype=object), "nan").astype(float)
-    is_span = ~is_number & text.str.match(r"-?\d+ days?\b").to_numpy(bool)
-    if is_span.any():  # timedeltas, as objects or as pandas saves them
-        spans = pd.to_timedelta(text.where(is_span), errors="coerce")
-        parsed = np.where(is_span, spans / pd.Timedelta(days=1), parsed)
-    unread = np.isnan(parsed) & ~text.isin(_NOT_AVAILABLE).to_numpy()
+    parsed, unread = _parse_cells(uniques)
     remedy = (
         "For a decimal comma, read the file with decimal=','; for 1,200, with "
         "thousands=','. Write a negative number as -5, not (5) or 5-, and leave out "
@@ -301,6 +300,25 @@ def _parse(values: pd.Series, who: ArrayLike | None) -> Floats:
     bad = np.append(unread, False)[codes]
     refuse(values, bad, "has text that is no number", remedy, who)
     return np.append(parsed, np.nan)[codes]
+
+
+def _parse_cells(cells: Any) -> tuple[Floats, Booleans]:
+    """Return some cells as numbers, and mark those that are neither that nor empty."""
+    plain = (
+        str(cell).strip().replace("\N{MINUS SIGN}", "-").lower()
+        for cell in np.asarray(cells, dtype=object)
+    )
+    text = np.array([_TRUTH_VALUES.get(cell, cell) for cell in plain], dtype=object)
+    # pandas' quick parser can miss the last digit, so it only says what is a number.
+    is_number = ~pd.isna(pd.to_numeric(text, errors="coerce"))
+    parsed = np.where(is_number, text, "nan").astype(float)
+    others = np.flatnonzero(~is_number)
+    if spans := [i for i in others if _TIMEDELTA.match(text[i])]:
+        lengths = pd.to_timedelta(text[spans], errors="coerce")
+        parsed[spans] = lengths / pd.Timedelta(days=1)
+    unread = np.isnan(parsed)
+    unread[others] &= np.array([c not in _NOT_AVAILABLE for c in text[others]], bool)
+    return parsed, unread
 
 
 def _raise(

@@ -1,13 +1,13 @@
 """Tell a column of labels from one of numbers that are held as text."""
 
 import re
+from collections import Counter
 from typing import Any
 from unicodedata import category, normalize
 
 import numpy as np
 import pandas as pd
 
-from ...exceptions import DataError
 from .. import tables
 
 _SAMPLE = 1000  # distinct cells that are looked at
@@ -33,10 +33,11 @@ def find_labels(values: pd.Series, who: Any, marked: bool) -> list[Any] | None:
     if not _holds_labels(values, marked):
         return None
     present = ~tables.missing(values)
-    values, who = values[present], None if who is None else np.asarray(who)[present]
+    if not present.all():
+        values, who = values[present], None if who is None else np.asarray(who)[present]
     codes, found = tables.labels(values, who, meant=marked)
     if not (marked or isinstance(values.dtype, pd.CategoricalDtype)):
-        is_mark = found.astype(str).str.strip().isin(_MISSING_MARKS)
+        is_mark = np.array([str(c).strip() in _MISSING_MARKS for c in found], bool)
         remedy = "Leave such cells empty. If it is a label, write C(name)."
         tables.refuse(values, is_mark[codes], "has missing values as text", remedy, who)
     return found.tolist()
@@ -48,13 +49,11 @@ def _holds_labels(values: pd.Series, marked: bool) -> bool:
         return True
     if not tables.is_text(values):
         return False
-    try:
-        tables.numbers(values, allow_missing=True, allow_infinite=True)
-    except DataError:
-        cells = [_bare(str(cell)) for cell in values.dropna().unique()[:_SAMPLE]]
-        cells = [cell for cell in cells if cell and not _GAP.fullmatch(cell)]
-        return marked or not (_are_numbers(cells) or _are_measurements(cells))
-    return False
+    if tables.are_numbers(values):
+        return False
+    cells = [_bare(str(cell)) for cell in pd.factorize(values)[1][:_SAMPLE]]
+    cells = [cell for cell in cells if cell and not _GAP.fullmatch(cell)]
+    return marked or not (_are_numbers(cells) or _are_measurements(cells))
 
 
 def _bare(cell: str) -> str:
@@ -77,7 +76,7 @@ def _are_numbers(cells: list[str]) -> bool:
 def _are_measurements(cells: list[str]) -> bool:
     """Tell whether many cells are dates, times of day, or numbers with one unit."""
     matches = filter(None, map(_WITH_UNIT.fullmatch, cells))
-    units = pd.Series([match["unit"] for match in matches], dtype=object)
+    units = Counter(match["unit"] for match in matches)
     dates = sum(bool(_DATE_OR_CLOCK.fullmatch(cell)) for cell in cells)
-    most = max([dates, *units.value_counts()])
+    most = max([dates, *units.values()])
     return most > _MOST_GROUPS and 2 * most > len(cells)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import InitVar, dataclass, field, fields
 from functools import cached_property
@@ -25,6 +26,7 @@ from .columns import find_labels
 from .factors import Expression, Scope
 from .limits import check_size
 from .names import resolve
+from .products import Products
 from .syntax import identifier, parse, quote_names
 
 # The rows that are evaluated alone, to see whether a term depends on the others.
@@ -73,6 +75,7 @@ class Design:
             self.transforms = _without_suffixes(self.transforms, self.columns)
         else:
             self.objects = {name: storage.unpack_code(c) for name, c in code.items()}
+        self._products: Products | None = None  # found with the first matrix
 
     @classmethod
     def fit(
@@ -95,11 +98,9 @@ class Design:
         design = cls(formula, [], {}, intercept)
         design._learn_names(frame, namespace or {})
         design._learn_levels(frame, who)
-        values = design._factor_values(frame, who)
+        values, _ = design._factor_values(frame, who)
         design._check_sizes(values, len(frame))
-        matrix = design._encode(values, len(frame))
-        design._learn_columns(matrix.model_spec)
-        result = design._checked(matrix, frame, who)
+        result = design._checked(design._learn_columns(values, len(frame)), frame, who)
         design._check_row_by_row(
             result, lambda rows: design.transform(frame.iloc[rows])
         )
@@ -139,8 +140,8 @@ class Design:
         """
         if not len(frame):
             return np.empty((0, len(self.names)))
-        values = self._factor_values(frame, who, times)
-        return self._checked(self._encode(values, len(frame)), frame, who)
+        values, codes = self._factor_values(frame, who, times)
+        return self._checked(self._multiply(values, codes, len(frame)), frame, who)
 
     def response(self, frame: pd.DataFrame, who: ArrayLike | None = None) -> Floats:
         """Return the left side's values: NaN where a column it reads is missing."""
@@ -184,6 +185,24 @@ class Design:
             for factor in self._factors
             if any(name in columns for name in factor.values)
         )
+
+    def is_linear_in(self, columns: Collection[str]) -> bool:
+        """Tell whether the terms are surely straight lines as some columns move."""
+        moving = {
+            factor.text
+            for factor in self._factors
+            if any(name in columns for name in factor.values)
+        }
+        return all(text in columns for text in moving) and all(
+            sum(factor.expr in moving for factor in term.factors) <= 1
+            for term in self._parsed
+        )
+
+    def is_same_as(self, other: "Design") -> bool:
+        """Tell whether another design surely makes the same matrix of any rows."""
+        with suppress(ValueError):  # what they learned may hold arrays
+            return self == other
+        return False
 
     def to_plain(self) -> dict[str, Any]:
         """Return plain data, from which ``Design(**plain)`` rebuilds the design."""
@@ -258,21 +277,31 @@ class Design:
             if found is not None:
                 self.levels[name] = found
 
-    def _learn_columns(self, spec: ModelSpec) -> None:
-        """Keep how formulaic coded the fitted rows, and what it named the columns."""
-        self.__dict__["_spec"] = spec
-        self.categories = {
-            factor: list(state["categories"])
-            for factor, (_, state) in spec.encoder_state.items()
-            if "categories" in state
-        }
-        names = [name.replace("`", "") for name in spec.column_names]
+    def _learn_columns(self, values: dict[str, Any], rows: int) -> Any:
+        """Return the fitted rows' matrix; keep how it is coded, and its names."""
+        matrix = self._multiply(values, {}, rows)
+        if spec := getattr(matrix, "model_spec", None):
+            self.__dict__["_spec"] = spec
+            self.categories = {
+                factor: list(state["categories"])
+                for factor, (_, state) in spec.encoder_state.items()
+                if "categories" in state
+            }
+            names, slices = list(spec.column_names), spec.term_slices
+        else:  # each term is one column
+            names = [
+                "Intercept" if term == "1" else ":".join(f.expr for f in term.factors)
+                for term in self._parsed
+            ]
+            slices = {term: slice(i, i + 1) for i, term in enumerate(self._parsed)}
+        names = [name.replace("`", "") for name in names]
         self.names = names if self.intercept else names[1:]
         self.terms = {
             str(term).replace("`", ""): names[where]
-            for term, where in spec.term_slices.items()
+            for term, where in slices.items()
             if self.intercept or str(term) != "1"
         }
+        return matrix
 
     def _check_sizes(self, values: dict[str, Any], rows: int) -> None:
         """Refuse a term whose factors would multiply into too many columns."""
@@ -297,35 +326,48 @@ class Design:
 
     def _factor_values(
         self, frame: pd.DataFrame, who: ArrayLike | None, times: Collection[str] = ()
-    ) -> dict[str, Any]:
-        """Evaluate each factor, and check its length and its labels."""
+    ) -> tuple[dict[str, Any], dict[str, tables.Integers]]:
+        """Evaluate and check each factor; return too its labels' fitted positions."""
         columns = {c: self._read(tables.column(frame, c), who) for c in self.columns}
         modules = {name: import_module(path) for name, path in self.modules.items()}
         scope = Scope(columns, modules | self.objects, self.transforms, times)
-        values = {}
+        values, codes = {}, {}
         for factor in self._factors:
-            value = factor.evaluate(scope)
+            text, value = factor.text, factor.evaluate(scope)
             if type(value) is np.ndarray and value.dtype.kind in "OU":  # from np.where
                 value = pd.Series(value, dtype=object)
             if not isinstance(value, dict) and np.shape(value)[:1] != (len(frame),):
-                raise DataError(f"{factor.text!r} must give one value for each row.")
-            labels = None if factor.text in self.levels else _labels(value)
-            if labels is not None:
-                labels = labels.set_axis(frame.index).rename(factor.text)
+                raise DataError(f"{text!r} must give one value for each row.")
+            if text in self.levels:
+                if self.categories.get(text) == self.levels[text]:
+                    codes[text] = value.array.codes
+            elif (labels := _labels(value)) is not None:
+                labels = labels.set_axis(frame.index).rename(text)
                 remedy = "Make it give a label for each row."
                 tables.refuse(labels, labels.isna(), "has missing values", remedy, who)
-                if factor.text in self.categories:
-                    _refuse_unseen(labels, self.categories[factor.text], who)
-            values[factor.text] = value
-        return values
+                if text in self.categories:
+                    codes[text] = _refuse_unseen(labels, self.categories[text], who)
+            values[text] = value
+        return values, codes
 
-    def _encode(self, values: dict[str, Any], rows: int) -> Any:
-        blank = pd.DataFrame(index=pd.RangeIndex(rows))
-        try:
-            with np.errstate(all="ignore"):
-                return self._spec.get_model_matrix(blank, context=values)
-        except FormulaicError as error:
-            raise DataError(f"Cannot use {self.formula!r}: {error}") from error
+    def _multiply(
+        self, values: dict[str, Any], codes: dict[str, tables.Integers], rows: int
+    ) -> Any:
+        """Return the factors' matrix. formulaic makes it where `Products` cannot."""
+        if self._products is None and not self.categories:
+            self._products = Products.of_numbers(self._parsed, values)
+        with np.errstate(all="ignore"):
+            columns = self._products and self._products.multiply(values, codes, rows)
+            width = len(self.names) + (not self.intercept)
+            if columns and (len(columns) == width or not self.names):
+                return np.stack(columns, axis=1)
+            blank = pd.DataFrame(index=pd.RangeIndex(rows))
+            try:
+                matrix: Any = self._spec.get_model_matrix(blank, context=values)
+            except FormulaicError as error:
+                raise DataError(f"Cannot use {self.formula!r}: {error}") from error
+        self._products = self._products or Products.of_spec(matrix.model_spec)
+        return matrix
 
     def _check_row_by_row(self, whole: Floats, evaluate: Callable[..., Floats]) -> None:
         """Refuse a term whose value in one row depends on which others are there."""

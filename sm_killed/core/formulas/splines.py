@@ -1,6 +1,7 @@
 """R's natural cubic splines, and B-splines that go on straight past their ends."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,8 @@ def ns(
         _state["knots"] = _place_knots(x, df, knots, intercept, boundary_knots)
 
     padded = _state["knots"]
-    ends = padded[0], padded[-1]
-    splines = np.eye(len(padded) - _DEGREE - 1)[:, 0 if intercept else 1 :]
-    # Keep the combinations of B-splines that have no curvature at either end.
-    curvature = BSpline(padded, splines, _DEGREE)(ends, nu=2)
-    natural = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
-    basis = BSpline(padded, splines @ natural, _DEGREE)
-    inside = np.clip(x, *ends)
+    basis = _natural_basis(tuple(padded), bool(intercept))
+    inside = np.clip(x, padded[0], padded[-1])
     values = basis(inside)
     past = inside != x
     values[past] += (x - inside)[past, None] * basis(inside[past], nu=1)
@@ -74,6 +70,15 @@ def go_on_straight(
             first, _, last = np.diff(near_ends[name]) / step
             values[past] += beyond * np.where(beyond < 0, first, last)
     return columns
+
+
+@lru_cache(maxsize=32)
+def _natural_basis(padded: tuple[float, ...], intercept: bool) -> BSpline:
+    """Return the combinations of B-splines that have no curvature at either end."""
+    splines = np.eye(len(padded) - _DEGREE - 1)[:, 0 if intercept else 1 :]
+    curvature = BSpline(padded, splines, _DEGREE)([padded[0], padded[-1]], nu=2)
+    natural = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
+    return BSpline(padded, splines @ natural, _DEGREE)
 
 
 def _place_knots(

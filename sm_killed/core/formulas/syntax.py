@@ -1,6 +1,7 @@
 """Read the text of a formula."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -22,8 +23,9 @@ def split(formula: str) -> tuple[str, str]:
     return response.strip(), terms.strip()
 
 
+@lru_cache(maxsize=256)
 def parse(terms: str) -> SimpleFormula:
-    """Return the terms of one side of a formula."""
+    """Return the terms of one side of a formula. They are shared, and not to change."""
     try:
         parsed = Formula(terms)
     except (FormulaicError, SyntaxError) as error:

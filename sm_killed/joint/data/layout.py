@@ -120,6 +120,14 @@ class Layout:
         """Return a marker's name, if there are several to tell apart."""
         return self.markers[marker].name if len(self.markers) > 1 else None
 
+    def first_with_trend(self, marker: int) -> int:
+        """Return the first marker whose trend has the same design as this one's."""
+        own = self.markers[marker]
+        for k, other in enumerate(self.markers[:marker]):
+            if other.span == own.span and other.trend.is_same_as(own.trend):
+                return k
+        return marker
+
     @property
     def cause_tags(self) -> list[Any]:
         """The causes' labels, or None alone if there are not several to tell apart."""

@@ -15,7 +15,14 @@ from ...exceptions import DataError
 from .layout import Layout, Marker
 from .measurements import read_measurements
 from .panel import Panel
-from .reading import Rows, assemble, read_covariates, read_follow_up, sort_rows
+from .reading import (
+    Rows,
+    assemble,
+    check_fixed,
+    read_covariates,
+    read_follow_up,
+    sort_rows,
+)
 from .time_columns import Sample, describe_curve, learn_line
 
 # A covariate's mean, in SDs, past which a plain level can underflow.
@@ -33,9 +40,10 @@ def learn_panel(
     """Read the table that a model fits, and complete its layout."""
     rows = sort_rows(frame, layout)
     measured = read_measurements(rows.frame, rows.who, layout, namespace=namespace)
-    if hazard is not None:
-        _learn_hazard(hazard, rows, layout, namespace)
-    covariates = read_covariates(rows, layout)
+    if hazard is None:
+        covariates = read_covariates(rows, layout)
+    else:
+        covariates = _learn_hazard(hazard, rows, layout, namespace)
     outcomes = read_follow_up(rows, layout, measured.row)
     lines = _learn_time_columns(rows, layout)
     panel = assemble(layout, rows, measured, covariates, outcomes, lines)
@@ -84,8 +92,9 @@ def check_estimable(panel: Panel) -> None:
             raise DataError(f"{marker.name!r} does not vary about its trend.")
 
 
-def _learn_hazard(formula: str, rows: Rows, layout: Layout, namespace: Any) -> None:
-    layout.hazard, _ = Design.fit(
+def _learn_hazard(formula: str, rows: Rows, layout: Layout, namespace: Any) -> Floats:
+    """Fit the hazard's formula; return each subject's covariates."""
+    layout.hazard, covariates = Design.fit(
         formula, rows.firsts, rows.ids, intercept=False, namespace=namespace
     )
     if layout.time in {*layout.hazard.columns} - {layout.outcome.entry}:
@@ -93,6 +102,8 @@ def _learn_hazard(formula: str, rows: Rows, layout: Layout, namespace: Any) -> N
             f"hazard= takes covariates that are fixed within a subject, and "
             f"{layout.time!r} is the time. The baseline gives the course over time."
         )
+    check_fixed(rows, layout.hazard.columns)
+    return covariates
 
 
 def _learn_time_columns(rows: Rows, layout: Layout) -> dict[str, Floats]:

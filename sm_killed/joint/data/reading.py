@@ -141,13 +141,18 @@ def read_covariates(rows: Rows, layout: Layout) -> Floats:
     """Return each subject's hazard covariates."""
     if layout.hazard is None:
         return np.empty((len(rows.ids), 0))
-    for name in layout.hazard.columns:
+    check_fixed(rows, layout.hazard.columns)
+    return layout.hazard.transform(rows.firsts, rows.ids)
+
+
+def check_fixed(rows: Rows, covariates: list[str]) -> None:
+    """Refuse hazard covariates that are missing, or that change within a subject."""
+    for name in covariates:
         values = tables.column(rows.frame, name)
         seen = pd.factorize(values)[0]
         remedy = "Fill them in: a hazard covariate is needed on each row."
         tables.refuse(values, seen < 0, "has missing values", remedy, rows.who)
         constant_within(values, seen, rows.codes, rows.start[:-1], rows.who)
-    return layout.hazard.transform(rows.firsts, rows.ids)
 
 
 def read_follow_up(rows: Rows, layout: Layout, measured: Integers) -> Outcomes:

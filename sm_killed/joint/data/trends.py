@@ -4,6 +4,7 @@ Between rows, a column that is linear in time goes on along its line, and any ot
 covariate keeps its last value.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .panel import Panel
 
 # For a trend's integral. A jump's error falls only as fast as the nodes' spacing.
 _SMOOTH_NODES, _JAGGED_NODES = 12, 96
+_BATCH = 2**16  # times that are evaluated together, if a rule has so many
 _SLOPE_STEP = 1e-5  # of a central difference, as a share of the time
 _TANGENT_STEP = 1e-6  # as a share of the measured times
 
@@ -84,6 +86,8 @@ def trend_integral(
     starts = panel.row_time.copy()
     starts[first] = 0.0
     total = _integrate(panel, marker, rows, subjects, starts[rows], times)
+    if np.array_equal(rows, first[subjects]):
+        return total
     whole = np.flatnonzero(np.isin(owner, subjects) & (np.diff(owner, append=-1) == 0))
     pieces = np.zeros((len(owner), total.shape[1]))
     pieces[whole + 1] = _integrate(
@@ -112,15 +116,24 @@ def _integrate(
     high: Floats,
 ) -> Floats:
     layout = panel.layout
-    straight = set(layout.markers[marker].trend.terms) <= {"1", *layout.time_columns}
     count = _SMOOTH_NODES if layout.trends_are_smooth else _JAGGED_NODES
-    nodes, weights = np.polynomial.legendre.leggauss(1 if straight else count)
-    half = (high - low) / 2
+    if layout.markers[marker].trend.is_linear_in(layout.time_columns):
+        count = 1
+    nodes, weights = _rule(count)
+    half, size = (high - low) / 2, max(_BATCH // max(len(low), 1), 1)
     total: Any = 0.0
-    for node, weight in zip(nodes, weights, strict=True):
-        times = low + half * (1 + node)
-        total = total + weight * _evaluate(panel, marker, rows, owner, times)
+    for first in range(0, count, size):
+        batch = slice(first, first + size)
+        times = low + half * (1 + nodes[batch, None])
+        repeated = np.tile(rows, len(times)), np.tile(owner, len(times))
+        designs = _evaluate(panel, marker, *repeated, times.ravel())
+        designs = designs.reshape(*times.shape, designs.shape[1])
+        for weight, design in zip(weights[batch], designs, strict=True):
+            total = total + weight * design
     return half[:, None] * total
+
+
+_rule = cache(np.polynomial.legendre.leggauss)
 
 
 def _evaluate(

@@ -4,7 +4,7 @@ Each marker is one of the kernel's predictors, and so is each cause after them. 
 marker's offset is its trend. A cause's offset is its baseline and then the linked
 trends, each times its association; its shift is the effect of the hazard covariates.
 
-So each coefficient is the product of two *sources*, of which the second is mostly 1::
+So each coefficient is a sum of products of two *sources*. Most are one source times 1::
 
     sources = [the matrices' entries, 1, the parameters, each baseline's coefficients]
 
@@ -12,7 +12,7 @@ Which sources those are, and which derivatives can be other than zero, is found 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,13 @@ from .matrices import Matrices
 _ONE = np.ones(1)
 
 
+class Link(NamedTuple):
+    """A trend that enters the hazard."""
+
+    trend: slice  # where its parameters lie
+    design: int  # which of the hazard's trend designs it multiplies
+
+
 class CoefficientMap:
     """Computes the kernel's coefficients.
 
@@ -32,7 +39,7 @@ class CoefficientMap:
     ----------
     count : int
         The number of parameters. The other keywords say where they lie, as in
-        `Specification`; `linked` are the trends that enter the hazard.
+        `Specification`.
 
     Attributes
     ----------
@@ -47,7 +54,7 @@ class CoefficientMap:
         *,
         count: int,
         trends: Sequence[slice],
-        linked: Sequence[slice],
+        links: Sequence[Link],
         structural: slice,
         baselines: Sequence[slice],
         covariates: Sequence[slice],
@@ -61,7 +68,11 @@ class CoefficientMap:
         shape = len(baselines), baseline.baseline.size
         self._of_baselines = self._params[-1] + 1 + np.arange(np.prod(shape))
         self._of_baselines = self._of_baselines.reshape(shape)
-        self._find_sources(trends, linked, covariates)
+        widths = {link.design: len(self._params[link.trend]) for link in links}
+        edges = np.cumsum([shape[1], *widths.values()])
+        self.hazard_columns = int(edges[-1])
+        self._shapes = self._own_sources(trends, covariates)
+        self._find_products(links, edges)
         self._find_derivatives()
 
     def at(self, params: Floats) -> Coefficients:
@@ -87,28 +98,22 @@ class CoefficientMap:
         return self._multiply(sources), derivatives.take(found.nonzero()[0])
 
     def _multiply(self, sources: Floats) -> Coefficients:
-        return self._shapes.unflatten(sources[self._first] * sources[self._second])
+        products = sources[self._first] * sources[self._second]
+        return self._shapes.unflatten(np.bincount(self._entry, products))
 
-    def _find_sources(
-        self,
-        trends: Sequence[slice],
-        linked: Sequence[slice],
-        covariates: Sequence[slice],
-    ) -> None:
-        """Find each coefficient's two sources. The source at 0 is zero."""
+    def _own_sources(
+        self, trends: Sequence[slice], covariates: Sequence[slice]
+    ) -> Coefficients:
+        """Return each coefficient's source, links apart. The source at 0 is zero."""
         at: Any = self._matrices.positions
         params, markers, causes = self._params, len(trends), len(covariates)
-        links = [params[where] for where in linked]
-        weights = np.repeat(at["trend_association"], list(map(len, links)), axis=1)
-        hazards = np.hstack([self._of_baselines, weights])
-        self.hazard_columns = hazards.shape[1]
-
-        rows = [*(params[where] for where in trends), *hazards]
-        offset: Any = np.zeros((len(rows), max(map(len, rows))), np.int64)
+        rows = [*(params[where] for where in trends), *self._of_baselines]
+        width = max(self.hazard_columns, *map(len, rows))
+        offset: Any = np.zeros((len(rows), width), np.int64)
         for padded, row in zip(offset, rows, strict=True):
             padded[: len(row)] = row
         effects: Any = np.array([params[where] for where in covariates])
-        self._shapes = Coefficients(
+        return Coefficients(
             transition=at["transition"],
             state_cov=at["state_cov"],
             initial_cov=at["initial_cov"],
@@ -119,12 +124,20 @@ class CoefficientMap:
             offset=offset,
             shift=np.vstack([0 * effects[:1]] * markers + [effects]),
         )
-        self._first: Any = self._shapes.flatten()
-        self._second = np.full(len(self._first), self._one)
-        if links:
-            columns = slice(self._of_baselines.shape[1], self.hazard_columns)
-            second = self._shapes.unflatten(self._second)
-            second.offset[markers:, columns] = np.concatenate(links)
+
+    def _find_products(self, links: Sequence[Link], edges: Integers) -> None:
+        """List the products: the coefficient that each adds to, and its two sources."""
+        own = self._shapes.flatten()
+        entries = np.arange(len(own))
+        hazards = self._shapes.unflatten(entries).offset[-len(self._baselines) :]
+        products: list[Any] = [(entries, own, self._one)]
+        weights = self._matrices.positions["trend_association"].T
+        for link, weight in zip(links, weights, strict=True):
+            columns = hazards[:, edges[link.design] : edges[link.design + 1]]
+            products.append((columns, weight[:, None], self._params[link.trend]))
+        self._entry, self._first, self._second = np.hstack(
+            [np.reshape(np.broadcast_arrays(*each), (3, -1)) for each in products]
+        )
 
     def _find_derivatives(self) -> None:
         """List the terms of the product rule: a source's slope times its partner."""
@@ -132,15 +145,16 @@ class CoefficientMap:
         pairs = np.column_stack([self._first, self._second])
         edges = np.searchsorted(source, np.arange(source[-1] + 2))
         self._slopes, starts = gather(edges, pairs.ravel())
-        entry, side = np.divmod(np.repeat(np.arange(pairs.size), np.diff(starts)), 2)
-        self._partners = pairs[entry, 1 - side]
+        places = np.repeat(np.arange(pairs.size), np.diff(starts))
+        product, side = np.divmod(places, 2)
+        entry, self._partners = self._entry[product], pairs[product, 1 - side]
         self._blank = np.zeros(len(entry), DERIVATIVE)
         self._blank["entry"], self._blank["parameter"] = entry, parameter[self._slopes]
 
-        is_rate = np.zeros(len(pairs), dtype=bool)
+        is_rate = np.zeros(self._entry.max() + 1, dtype=bool)
         self._shapes.unflatten(is_rate).rates[:] = True
         self._of_rates = np.flatnonzero(is_rate[entry])
-        self._rates = self._first[entry[self._of_rates]]
+        self._rates = self._first[product[self._of_rates]]
 
     def _sloped_sources(self) -> Integers:
         """Return the source and the parameter of each slope, in order of source."""

@@ -15,7 +15,7 @@ from ..data.quadrature import Rule
 from ..kernel.records import Coefficients
 from .baseline import BaselineParameters
 from .cholesky import is_covariance
-from .coefficients import CoefficientMap
+from .coefficients import CoefficientMap, Link
 from .dynamics import ASSOCIATION, Dynamics, tagged
 from .matrices import Matrices
 from .structure import Parameter
@@ -65,12 +65,19 @@ class Specification:
         m = self.states = matrices.states
         forms = dynamics.forms
         self.forms = np.zeros((2, m, m), np.int64) if forms is None else forms
+        # Links whose trends have the same design share its columns.
+        designs = [(a, layout.first_with_trend(k)) for a, k in dynamics.links]
+        self._linked_designs = list(dict.fromkeys(designs))
+        links = [
+            Link(self.trends[k], self._linked_designs.index(design))
+            for (_, k), design in zip(dynamics.links, designs, strict=True)
+        ]
         self._map = CoefficientMap(
             matrices,
             self.baseline_parameters,
             count=len(self.names),
             trends=self.trends,
-            linked=[self.trends[marker] for _, marker in dynamics.links],
+            links=links,
             structural=self.structural,
             baselines=self.baselines,
             covariates=self.covariates,
@@ -110,7 +117,7 @@ class Specification:
         """
         trends = [
             association.trend_design(panel, marker, subjects, times, known)
-            for association, marker in self.dynamics.links
+            for association, marker in self._linked_designs
         ]
         return np.ascontiguousarray(np.hstack([self.baseline.design(times), *trends]))
 
