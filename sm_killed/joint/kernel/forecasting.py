@@ -65,6 +65,36 @@ def square_roots(covs: Floats) -> Floats:
 
 
 @compiled
+def respond(
+    move: Floats, root: Floats, loading: Floats, state: Floats, shocks: Floats
+) -> Floats:
+    """Return the signals of states that move on under shocks, node after node.
+
+    Parameters
+    ----------
+    move, root : (nodes, m, m) and (nodes, m, sources)
+        The transition to each node, and a root of its noise.
+    loading : (signals, m)
+    state : (m, paths)
+        Where the paths start. It is used up.
+    shocks : (nodes, sources, paths)
+    """
+    m, paths = state.shape
+    signals, moved = np.zeros((len(move), len(loading), paths)), np.empty((m, paths))
+    for node in range(len(move)):
+        for i in range(m):
+            fill(moved[i], 0.0, state[i])
+            for j in range(m):
+                add(moved[i], move[node, i, j], state[j])
+            for j in range(shocks.shape[1]):
+                add(moved[i], root[node, i, j], shocks[node, j])
+            for k in range(len(loading)):
+                add(signals[node, k], loading[k, i], moved[i])
+        state, moved = moved, state
+    return signals
+
+
+@compiled
 def survive(
     starts: Floats,
     shocks: Floats,

@@ -8,6 +8,8 @@ landmark gets as many draws as its own measured error calls for, so its curve do
 depend on the others in the batch.
 """
 
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,9 @@ from .posterior import Posterior
 TOLERANCE = 7e-4  # the standard error allowed in a probability
 _CELLS = 2**21  # landmarks times nodes or draws, at a time
 _LANDMARKS = 50_000  # whose histories are laid out at a time
+# For so few landmarks, laying them out takes as long as their curves. So the layout is
+# kept for other parameters.
+_KEPT_LANDMARKS = 100
 # Each curve begins with enough draws to measure its error, or with very few where the
 # tolerance is so rough that they will do.
 _PILOT_DRAWS, _FEW_DRAWS, _ROUGH = 256, 32, 0.01
@@ -65,22 +70,17 @@ class Forecast:
             if markers
             else np.unique(subjects, return_inverse=True)[1]
         )
-        m = posterior.spec.states
-        self.starts, self.weight_sd = np.empty((len(at), m + 1, m)), np.empty(len(at))
-        for part in _chunks(np.arange(len(at)), _LANDMARKS):
-            out = self._histories(part).integrate(
-                posterior.onward, tolerance=1e-4, keep=("last",)
-            )
-            self.starts[part], self.weight_sd[part] = (
-                out.last,
-                out.integrals["weight_sd"],
-            )
-        if np.isnan(self.weight_sd).any():
-            culprit = panel.ids[subjects[np.isnan(self.weight_sd).argmax()]]
-            raise ValueError(
-                f"The state of subject {culprit!r} cannot be computed: the model gives "
-                "its history no chance. Check its markers' and its landmark's units."
-            )
+        self._kept: dict[Any, Any] = {}
+        self._shares_layout = False
+        self._find_starts()
+
+    def under(self, params: Floats) -> "Forecast":
+        """Return the forecast of the same landmarks under other parameters."""
+        other = copy(self)
+        other.posterior = self.posterior.at(params)
+        other._shares_layout = len(self.at) <= _KEPT_LANDMARKS
+        other._find_starts()
+        return other
 
     @serial_blas()
     def curves(
@@ -102,32 +102,69 @@ class Forecast:
 
     def offsets(self, which: Integers, ahead: Floats) -> Floats:
         """Return log hazards at a state of zero, as (landmarks, times, causes)."""
-        posterior, at, subjects = self.posterior, self.at[which], self.subjects[which]
-        layout = posterior.spec.layout
-        shared = not (layout.trends_differ and posterior.spec.dynamics.links)
-        if shared:  # subjects differ only by a constant
+        posterior = self.posterior
+        design, position = self._keep(
+            which, ahead.tobytes(), lambda: self._future_design(which, ahead)
+        )
+        coefficients = posterior.spec.hazard_coefficients(posterior.coefficients)
+        offsets = np.einsum("ltf,cf->ltc", design, coefficients)
+        shifts = posterior.covariate_effects[self.subjects[which]]
+        return offsets[position] + shifts[:, None]
+
+    def _find_starts(self) -> None:
+        """Find the Gaussian law of the state at each landmark."""
+        posterior, count, m = self.posterior, len(self.at), self.posterior.spec.states
+        self.starts, self.weight_sd = np.empty((count, m + 1, m)), np.empty(count)
+        for part in _chunks(np.arange(count), _LANDMARKS):
+            out = self._histories(part).integrate(
+                posterior.onward, tolerance=1e-4, keep=("last",)
+            )
+            self.starts[part] = out.last
+            self.weight_sd[part] = out.integrals["weight_sd"]
+        if (failed := np.isnan(self.weight_sd)).any():
+            culprit = posterior.panel.ids[self.subjects[failed.argmax()]]
+            raise ValueError(
+                f"The state of subject {culprit!r} cannot be computed: the model gives "
+                "its history no chance. Check its markers' and its landmark's units."
+            )
+
+    def _keep(self, which: Integers, key: Any, lay_out: Callable[[], Any]) -> Any:
+        """Lay something out, or take it from a forecast under other parameters."""
+        if not (self._shares_layout and len(which) == len(self.at)):
+            return lay_out()
+        key = key, which.tobytes()
+        if key not in self._kept:
+            self._kept[key] = lay_out()
+        return self._kept[key]
+
+    def _future_design(self, which: Integers, ahead: Floats) -> tuple[Floats, Any]:
+        """Return the hazard's distinct designs, and each landmark's among them."""
+        spec, at, subjects = self.posterior.spec, self.at[which], self.subjects[which]
+        position: Any = slice(None)
+        if not (spec.layout.trends_differ and spec.dynamics.links):
+            # Subjects differ only by a constant.
             at, position = np.unique(at, return_inverse=True)
             subjects = np.zeros(len(at), dtype=np.int64)
-        coefficients = posterior.spec.hazard_coefficients(posterior.coefficients)
-        design = posterior.spec.hazard_design(
-            posterior.panel,
+        design = spec.hazard_design(
+            self.posterior.panel,
             np.repeat(subjects, len(ahead)),
             (at[:, None] + ahead).ravel(),
             np.repeat(at, len(ahead)),
         )
-        offsets = np.einsum("pf,cf->pc", design, coefficients)
-        offsets = offsets.reshape(len(at), len(ahead), len(coefficients))
-        shifts = posterior.covariate_effects[self.subjects[which]]
-        return (offsets[position] if shared else offsets) + shifts[:, None]
+        return design.reshape(len(at), len(ahead), design.shape[1]), position
 
     def _histories(self, which: Integers) -> Histories:
-        at, subjects = self.at[which], self.subjects[which]
-        probes = Probes.one_each(at)
-        histories = self.posterior.histories(
-            subjects, at, self._seen[which], at, probes
-        )
-        histories.records["seed"] = self._seeds[which]
-        return histories
+        posterior = self.posterior
+        at, subjects, seen = self.at[which], self.subjects[which], self._seen[which]
+
+        def lay_out() -> Histories:
+            histories = posterior.histories(subjects, at, seen, at, Probes.one_each(at))
+            histories.records["seed"] = self._seeds[which]
+            return histories
+
+        if posterior.windows(subjects, at, seen).any():  # summed up at the parameters
+            return lay_out()
+        return self._keep(which, posterior.rule, lay_out)
 
     def _curves(
         self, grid: Grid, which: Integers, causes: bool

@@ -13,7 +13,8 @@ import pandas as pd
 from ...core.inference.covariance import check_alpha
 from ...core.parallel import Seed, run_tasks
 from ...core.tables import Floats
-from .forecast import TOLERANCE, Forecast
+from ..data.quadrature import Rule
+from .forecast import Forecast
 from .grid import Grid
 from .landmarks import Horizons, Landmarks, Reader, check_cells
 from .lifespan import summarize_life
@@ -27,8 +28,10 @@ _POPULATION_TIMES = 50  # by default
 
 def survival(landmarks: Landmarks, horizons: Horizons) -> pd.DataFrame:
     """Return the chance of surviving each horizon, as landmarks by horizons."""
-    chances = _survival(landmarks, horizons, TOLERANCE, landmarks.posterior.params)
-    return pd.DataFrame(chances, landmarks.labels, horizons.labels)
+    posterior, who, times, labels = landmarks
+    grid = Grid.to_horizons(posterior, horizons.distinct)
+    chances, _ = Forecast(posterior, who, times).curves(grid)
+    return pd.DataFrame(chances[:, horizons.position], labels, horizons.labels)
 
 
 def incidence(landmarks: Landmarks, horizons: Horizons) -> pd.DataFrame:
@@ -55,15 +58,22 @@ def survival_interval(
 ) -> pd.DataFrame:
     """Return `survival` with its quantiles over the draws, by landmark and horizon."""
     tails = _tails(alpha)
+    posterior, who, times, _ = landmarks
+    forecast = Forecast(posterior, who, times, tolerance=_QUANTILE_TOLERANCE)
+    # Draws whose baselines call for the same quadrature share a grid.
+    grids: dict[Rule, Grid] = {}
+    for nearby in map(posterior.at, [posterior.params, *draws]):
+        if nearby.rule not in grids:
+            grids[nearby.rule] = Grid.to_horizons(nearby, horizons.distinct)
     drawn = run_tasks(
-        partial(_survival, landmarks, horizons, _QUANTILE_TOLERANCE),
+        partial(_survival_under, forecast, grids),
         list(draws),
         n_jobs=n_jobs,
         progress=progress,
         description="Parameter draws",
     )
     estimate = survival(landmarks, horizons).to_numpy().ravel()
-    lower, upper = np.quantile(drawn, tails, axis=0)
+    lower, upper = np.quantile(drawn, tails, axis=0)[..., horizons.position]
     columns = {
         "survival": estimate,
         "lower": np.minimum(lower.ravel(), estimate),
@@ -84,10 +94,8 @@ def remaining_life(
     if draws is None:
         forecasts = [Forecast(posterior, who, times)]
     else:
-        forecasts = [
-            Forecast(posterior.at(params), who, times, tolerance=_AVERAGE_TOLERANCE)
-            for params in draws
-        ]
+        rough = Forecast(posterior, who, times, tolerance=_AVERAGE_TOLERANCE)
+        forecasts = [rough.under(params) for params in draws]
     mean, quantiles = summarize_life(forecasts, survival_levels, restrict)
     _warn_if_infinite(mean)
     columns = ["mean", "median", "lower", "upper"]
@@ -136,15 +144,13 @@ def population(reader: Reader, times: Any, restrict: float | None) -> pd.DataFra
     return frame.iloc[position].set_axis(labels.rename("time"))
 
 
-def _survival(
-    landmarks: Landmarks, horizons: Horizons, tolerance: float, params: Floats
+def _survival_under(
+    forecast: Forecast, grids: dict[Rule, Grid], params: Floats
 ) -> Floats:
-    posterior = landmarks.posterior.at(params)
-    grid = Grid.to_horizons(posterior, horizons.distinct)
-    forecast = Forecast(
-        posterior, landmarks.subjects, landmarks.times, tolerance=tolerance
-    )
-    return forecast.curves(grid)[0][:, horizons.position]
+    """Return survival to the grids' horizons, under one draw of the parameters."""
+    forecast = forecast.under(params)
+    grid = grids[forecast.posterior.rule].under(forecast.posterior)
+    return forecast.curves(grid)[0]
 
 
 def _by_horizon(landmarks: Landmarks, horizons: Horizons) -> pd.MultiIndex:

@@ -1,6 +1,6 @@
 """The times after a landmark, and the future noise that all subjects share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
 from ...core.tables import Floats, Integers
-from ..kernel.forecasting import square_roots
+from ..kernel.forecasting import respond, square_roots
 from .posterior import Posterior
 
 GROUPS = 4  # independent ones, among the draws, whose spread measures the error
@@ -33,7 +33,9 @@ class Grid:
     weights: Floats
     before: Integers  # the number of nodes before each edge
     purpose: str = "survival"  # or "mean" or "quantiles": whose error counts
+    _lender: "Grid | None" = None  # whose shocks it takes
     _draws: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
+    _lent: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
     def to_horizons(cls, posterior: Posterior, horizons: Floats) -> "Grid":
@@ -69,6 +71,10 @@ class Grid:
         grid.purpose = "mean"
         return grid
 
+    def under(self, posterior: Posterior) -> "Grid":
+        """Return the same nodes, and the same shocks, under nearby parameters."""
+        return replace(self, posterior=posterior, _lender=self, _draws={}, _lent={})
+
     @cached_property
     def area(self) -> Floats:
         """The weights that turn survival at the edges into restricted mean life."""
@@ -81,25 +87,21 @@ class Grid:
     @cached_property
     def lead(self) -> Floats:
         """What the landmark's state adds to each node's log hazards."""
-        move, _ = self.posterior.spec.transitions(
-            self.posterior.coefficients, self._moments
-        )
-        return np.ascontiguousarray(self._loading @ move)
+        m = self.posterior.spec.states
+        no_shocks = np.empty((len(self.times), 0, m))
+        return respond(*self._steps, self._loading, np.eye(m), no_shocks)
 
     def draws(self, count: int) -> tuple[Floats, Floats]:
         """Return normals for the landmark's state, and the noise at the nodes."""
         if count not in self._draws:
-            move, root, directions = self._noise
-            m, leading = self.posterior.spec.states, directions.shape[1]
-            normals = _quasi_normals(m + leading, count)
-            noise = np.zeros((len(self.times), len(self._loading), count))
-            if leading:
-                shocks = _shocks(directions, normals, m)
-                state = np.zeros((m, count))
-                for node, shock in enumerate(shocks.reshape(len(move), -1, count)):
-                    state = move[node] @ state + root[node] @ shock
-                    noise[node] = self._loading @ state
-            self._draws[count] = normals[None, :m].copy(), noise
+            lender = self._lender
+            if lender is not None and lender._suits(self):
+                normals, shocks = lender._lend(count)
+            else:
+                normals, shocks = self._draw_shocks(count)
+            start = np.zeros((self.posterior.spec.states, count))
+            noise = respond(*self._steps, self._loading, start, shocks)
+            self._draws[count] = normals, noise
         return self._draws[count]
 
     def error(self, groups: Floats) -> Floats:
@@ -116,32 +118,56 @@ class Grid:
         areas = np.einsum("leg,e->lg", groups, self.area)
         return np.maximum(error / 6, areas.std(axis=1, ddof=1) / areas.sum(axis=1))
 
-    @property
+    @cached_property
     def most_draws(self) -> int:
         """The draws that fit in memory."""
-        cells = max(len(self.times), 1) * max(
-            len(self._loading), self._noise[1].shape[2]
-        )
-        return int(np.clip(2 ** int(np.log2(_MAX_NOISE / cells)), 256, 2**16))
-
-    @property
-    def _moments(self) -> Floats:
-        return self.posterior.spec.layout.axis.round_down(self.times)
+        cells = max(len(self.times), 1) * max(len(self._loading), self._sources)
+        return int(min(max(2 ** int(np.log2(_MAX_NOISE / cells)), 256), 2**16))
 
     @cached_property
     def _loading(self) -> Floats:
-        return self.posterior.hazard_loadings
+        return np.ascontiguousarray(self.posterior.hazard_loadings)
 
     @cached_property
-    def _noise(self) -> tuple[Floats, Floats, Floats]:
-        """Return transitions, noise roots, and the shocks' directions that matter."""
-        posterior = self.posterior
-        gaps = np.diff(self._moments, prepend=0.0)
-        move, cov = posterior.spec.transitions(posterior.coefficients, gaps)
+    def _steps(self) -> tuple[Floats, Floats]:
+        """The transition to each node, and a root of its noise with no idle column."""
+        spec, c = self.posterior.spec, self.posterior.coefficients
+        moments = np.concatenate([[0.0], spec.layout.axis.round_down(self.times)])
+        move, cov = spec.transitions(c, np.diff(moments))
         root = square_roots(np.ascontiguousarray(cov))
-        root = root[:, :, np.any(root, axis=(0, 1))]
+        root = root[:, :, root.any(axis=(0, 1))]
+        return np.ascontiguousarray(move), np.ascontiguousarray(root)
+
+    @property
+    def _sources(self) -> int:
+        """The shocks at each node."""
+        return int(self._steps[1].shape[2])
+
+    def _suits(self, other: "Grid") -> bool:
+        """Tell whether this grid has shocks for all the noise of another."""
+        is_felt = self._directions.size > 0 or self._sources == 0
+        return is_felt and self._sources == other._sources
+
+    def _lend(self, count: int) -> tuple[Floats, Floats]:
+        if count not in self._lent:
+            self._lent[count] = self._draw_shocks(count)
+        return self._lent[count]
+
+    def _draw_shocks(self, count: int) -> tuple[Floats, Floats]:
+        """Return normals for the landmark's state, and those for each node."""
+        m, directions = self.posterior.spec.states, self._directions
+        normals = _quasi_normals(m + directions.shape[1], count)
+        shocks = np.empty((len(self.times), 0, count))
+        if directions.size:
+            shocks = _shocks(directions, normals, m).reshape(len(self.times), -1, count)
+        return normals[None, :m].copy(), shocks
+
+    @cached_property
+    def _directions(self) -> Floats:
+        """The directions of the shocks that matter."""
+        posterior, (move, root) = self.posterior, self._steps
         if not root.size:
-            return move, root, np.empty((0, 0))
+            return np.empty((0, 0))
         # Averages of the log hazard over growing stretches of time.
         span = min(self.edges[-1], 2 * posterior.spec.layout.lifetime)
         averages = self.weights[:, None] * (self.times[:, None] <= span * _BLOCKS)
@@ -158,11 +184,7 @@ class Grid:
             effects.reshape(-1, targets.shape[2]), full_matrices=False
         )
         directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
-        return (
-            move,
-            root,
-            directions[:, sizes > 1e-8 * sizes[0]][:, :_LEADING_DIRECTIONS],
-        )
+        return directions[:, sizes > 1e-8 * sizes[0]][:, :_LEADING_DIRECTIONS]
 
 
 def _shocks(directions: Floats, normals: Floats, states: int) -> Floats:

@@ -67,7 +67,7 @@ class Posterior:
         """What lays the subjects' histories out."""
         return SiteBuilder(self.spec, self.panel)
 
-    @property
+    @cached_property
     def rule(self) -> Rule:
         """The quadrature for the past."""
         nodes = min(self.nodes, _MOST_PAST_NODES)
@@ -125,6 +125,14 @@ class Posterior:
             origins=self._origins(subjects, alive, obs_stop),
             probes=probes,
         )
+
+    def windows(
+        self, subjects: Integers, alive: Floats, obs_stop: Integers
+    ) -> Integers:
+        """Return how many windows of each history are summed up as a state."""
+        in_steps = bool(self.spec.layout.axis.step)  # else windows count measurements
+        length = alive if in_steps else obs_stop - self.panel.obs_start[subjects]
+        return np.maximum(length // WINDOW - 1, 0).astype(np.int64)
 
     def filtered(
         self,
@@ -210,15 +218,13 @@ class Posterior:
         """Sum up long histories, a window at a time; return where each then starts."""
         panel, m = self.panel, self.spec.states
         first = panel.obs_start[subjects]
-        in_steps = bool(self.spec.layout.axis.step)  # else windows count measurements
-        length = alive if in_steps else obs_stop - first
-        depth = np.maximum(length // WINDOW - 1, 0).astype(np.int64)
+        depth = self.windows(subjects, alive, obs_stop)
         index, states = np.full(len(subjects), -1), np.empty((0, m + 1, m + 1))
         for level in range(1, depth.max(initial=0) + 1):
             deep, end = np.flatnonzero(depth >= level), level * WINDOW
             time = (
                 np.full(len(deep), float(end))
-                if in_steps
+                if self.spec.layout.axis.step
                 else panel.obs_time[first[deep] + end - 1]
             )
             seen = np.minimum(panel.count_obs(subjects[deep], time), obs_stop[deep])

@@ -17,6 +17,9 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import optimize
 
+from sm_killed.joint.predict.forecast import Forecast
+from sm_killed.joint.predict.grid import Grid
+
 STRONG = {"I": 0.3, "II": 2.0, "III": 0.4, "IV": 0.04}
 
 
@@ -255,6 +258,30 @@ def test_a_whole_life_repeats_single_landmarks_and_draws_agree():
     draws = res.draw_remaining_life(rows, 40, 20_000, rng=0).iloc[0]
     assert draws.mean() == pytest.approx(whole.loc[(1, 40), "mean"], rel=0.015)
     assert abs(draws.median() - whole.loc[(1, 40), "median"]) <= 1
+
+
+@pytest.mark.parametrize("case", ["patients", "flies", "a long history"])
+def test_an_interval_holds_the_quantiles_of_forecasts_made_one_by_one(case):
+    if case == "patients":
+        res, rows, at = patient_fit(), patients().query("id < 3"), 1
+    else:
+        res, rows, at = fly_fit(), flies().query("fly == 1"), 40
+        if case == "a long history":  # summed up in windows, under a level hazard
+            res = res.model.smooth({**res.params, "gompertz.rate": 0.0})
+            at = 300
+    horizons = [3, 1, 3] if case == "patients" else [30, 10, 30]
+    band = res.survival_interval(rows, at, horizons, alpha=0.4, draws=6)
+    posterior = res._reader.landmarks(rows, None, at).posterior
+    curves = []
+    for params in res._draw_params(6, 0):
+        alone = posterior.at(params)
+        who = np.arange(len(alone.panel))
+        grid = Grid.to_horizons(alone, np.array(horizons[1:], dtype=float))
+        curve, _ = Forecast(alone, who, np.full(len(who), float(at))).curves(grid)
+        curves.append(curve[:, [1, 0, 1]].ravel())
+    lower, upper = np.quantile(curves, [0.2, 0.8], axis=0)
+    assert_allclose(band["lower"], np.minimum(lower, band["survival"]), atol=0.004)
+    assert_allclose(band["upper"], np.maximum(upper, band["survival"]), atol=0.004)
 
 
 def test_parameter_uncertainty_matches_the_delta_method():
