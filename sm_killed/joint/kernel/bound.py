@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from .compiling import exp, helper, inlined
+from .compiling import helper, inlined
+from .elementary import exp
 from .factors import MOST_LOG_RATE, POISSON, expect
 from .filtering import run_filter, smooth
 from .records import Job, Work

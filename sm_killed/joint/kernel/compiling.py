@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...core.tables import Floats
-from .linking import HelperCompiler
+from .linking import HelperCompiler, VectorizingCompiler
+from .quads import WIDTH
 from .records import MAX_STATES
 
 # Helpers allocate nothing, and go without reference counts, which threads would
@@ -23,9 +23,8 @@ _HELPER: dict[str, Any] = {
 }
 helper = numba.njit(fastmath={"contract"}, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
-# For a part that only calls others: compiled apart, it would optimize them all again.
-spliced = numba.njit(inline="always", **_HELPER)
-vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_HELPER)
+_VECTORIZED: dict[str, Any] = _HELPER | {"pipeline_class": VectorizingCompiler}
+vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_VECTORIZED)
 
 
 def _on_stack(typing_context: Any, shape: Any) -> Any:
@@ -37,9 +36,11 @@ def _on_stack(typing_context: Any, shape: Any) -> Any:
         sizes = cgutils.unpack_tuple(builder, arguments[0])
         item = context.get_constant(numba.intp, 8)
         array = context.make_array(kind)(context, builder)
+        room = cgutils.alloca_once(builder, double, size=MAX_STATES ** len(shape))
+        room.align = 8 * WIDTH
         context.populate_array(
             array,
-            data=cgutils.alloca_once(builder, double, size=MAX_STATES ** len(shape)),
+            data=room,
             shape=sizes,
             strides=[*(builder.mul(size, item) for size in sizes[1:]), item],
             itemsize=item,
@@ -69,18 +70,6 @@ def _clear(typing_context: Any, array: Any, rows: Any) -> Any:
 clear: Any = intrinsic(_clear)
 
 
-@inlined
-def exp(x: float) -> float:
-    """Return exp(x) to 1e-14, in a form that vectorizes where libm's does not."""
-    x = min(max(x, -700.0), 700.0)
-    whole = np.floor(x * 1.4426950408889634 + 0.5)
-    x -= whole * 0.6931471805599453
-    high = 1 / 40320 + x * (1 / 362880 + x * (1 / 3628800 + x * (1 / 39916800)))
-    middle = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * high)))
-    power = np.int64((np.int32(whole) + 1023) << 52).view(np.float64)
-    return power * (1 + x * (1 + x * (0.5 + x * (1 / 6 + x * middle))))
-
-
 @vectorized
 def add(out: Floats, weight: float, values: Floats) -> None:
     """Add a multiple of `values` to `out`."""
@@ -108,12 +97,15 @@ def dot(left: Floats, right: Floats) -> float:
 @helper
 def square_root(cov: Floats, root: Floats) -> None:
     """Set `root` to the Cholesky factor of a covariance that may be singular."""
+    clear(root, len(cov))
     for j in range(len(cov)):
-        for i in range(len(cov)):
+        inverse = 0.0
+        for i in range(j, len(cov)):
             total = cov[i, j]
             for k in range(j):
                 total -= root[i, k] * root[j, k]
             if i == j:
-                root[j, j] = math.sqrt(total) if total > 1e-13 * cov[j, j] else 0.0
-            else:
-                root[i, j] = total / root[j, j] if i > j and root[j, j] > 0 else 0.0
+                if not total > 1e-13 * cov[j, j]:
+                    break
+                inverse = 1 / math.sqrt(total)
+            root[i, j] = total * inverse

@@ -9,9 +9,9 @@ import numpy as np
 from ...core.parallel import compiled, run_threads
 from ...core.tables import Floats
 from .bound import solve
-from .compiling import clear, inlined, spliced
+from .compiling import clear, helper, inlined
 from .factors import PROBE
-from .filtering import differentiate, run_filter, smooth
+from .filtering import differentiate, run_filter, settle, smooth
 from .records import (
     Coefficients,
     Draws,
@@ -22,8 +22,11 @@ from .records import (
     Work,
     scratch_array,
 )
+from .references import refer
 from .sampling import allocate_draws, sample
 from .sites import allocate, lay_out, pass_back
+from .sketching import add_sketch
+from .survey import survey
 
 # The SD of the log importance weights at which the Gaussian law is half trusted.
 _HALF_TRUST = 0.3
@@ -32,12 +35,13 @@ _kept = local()
 _NO_DRAWS = allocate_draws(0, 0, 0, 0)
 
 
-@spliced
+@inlined
 def _approximate(
     n: int, factors: int, work: Work, job: Job, memory: Floats
 ) -> tuple[float, float]:
     """Find the bound, from remembered pseudo-observations if they serve."""
     value = weight_sd = np.nan
+    settle(work)
     if job.plain:  # there are none, and no bound
         run_filter(n, work, np.bool_(False))
         smooth(n, work)
@@ -60,7 +64,7 @@ def _approximate(
 @inlined
 def _report(h: int, n: int, work: Work, job: Job, out: Output) -> None:
     """Write the last state and the probes, under the Gaussian law."""
-    m = work.means.shape[1]
+    m = work.covs.shape[1]
     for i in range(m if len(out.last) else 0):
         out.last[h, 0, i] = work.means[n, i]
         for j in range(m):
@@ -80,40 +84,27 @@ def _scatter(number: int) -> Any:
     return seed ^ (seed >> np.uint64(29))
 
 
-@spliced
-def _add_gradients(
-    counts: tuple[int, ...],
-    sampled: bool,
-    work: Work,
-    ledger: Ledger,
-    draws: Draws,
-    gradient: Coefficients,
-) -> int:
-    """Add up Gaussian models' gradients, whose mean is the true one; return how many.
-
-    By Stein's identity the true gradient is a Gaussian model's, averaged over the
-    slopes that the pseudo-observations miss. It is quadratic in them, so a sketch of
-    the draws suffices. With no sampling, one pass gives the gradient of the bound.
-    """
+@inlined
+def _differentiate(
+    counts: tuple[int, ...], sampled: bool, work: Work, draws: Draws
+) -> None:
+    """Leave in `work` the derivatives of the bound, or of the sampled log integral."""
     n, factors, steps = counts
-    clear(ledger.by_offset, n)
-    clear(ledger.by_scale, n)
-    clear(ledger.by_loading, n)
-    clear(ledger.by_moves, steps + 1)
-    passes = draws.slope_sketch.shape[1] if sampled else 1
-    for lane in range(passes):
-        if sampled:
-            for f in range(factors):
-                s = work.approximated[f]
-                site = work.sites[s]
-                site.slope = site.target_slope + draws.slope_sketch[s, lane]
-            run_filter(n, work, np.bool_(False))
-        differentiate(n, work, ledger, gradient)
-    return passes
+    clear(work.score_cov, len(work.score_cov))
+    clear(work.by_start, len(work.by_start))
+    clear(work.by_loading, n)
+    clear(work.by_moves[1:], steps)
+    if sampled:
+        for f in range(factors):
+            site = work.sites[work.approximated[f]]
+            site.slope = site.target_slope
+        run_filter(n, work, np.bool_(False))
+        add_sketch(n, work, draws)
+    differentiate(n, work)
 
 
-@compiled(_nrt=False)
-def _integrate(
+@helper
+def _integrate_each(
     histories: Any,
     start: int,
     stop: int,
@@ -127,6 +118,11 @@ def _integrate(
     gradient: Coefficients,
     flat_gradient: Floats,
 ) -> None:
+    clear(flat_gradient, len(flat_gradient))
+    for slope in job.jacobian:  # for now, the gradient marks what the parameters move
+        flat_gradient[slope.entry] = 1.0
+    needs_last_state = len(out.last) > 0 or out.draws.size > 0
+    survey(table.forms, c, gradient, not needs_last_state, work, ledger)
     for h in range(start, stop):
         history, integral = histories[h], out.integrals[h]
         counts = n, factors, steps = lay_out(h, history, table, c, work, ledger)
@@ -149,11 +145,32 @@ def _integrate(
 
         if job.differentiate:
             clear(flat_gradient, len(flat_gradient))
-            passes = _add_gradients(counts, sampled, work, ledger, draws, gradient)
-            pass_back(h, history, steps, table, c, work, ledger, gradient)
+            _differentiate(counts, sampled, work, draws)
+            pass_back(h, history, steps, table, work, ledger, gradient)
+            scores = out.scores[h]
             for slope in job.jacobian:
-                change = slope.value * flat_gradient[slope.entry]
-                out.scores[h, slope.parameter] += change / passes
+                change = slope.value * flat_gradient[np.uint64(slope.entry)]
+                scores[np.uint64(slope.parameter)] += change
+
+
+@compiled(_nrt=False)
+def _integrate(
+    histories: Any,
+    start: int,
+    stop: int,
+    table: SiteTable,
+    c: Coefficients,
+    job: Job,
+    out: Output,
+    work: Work,
+    ledger: Ledger,
+    draws: Draws,
+    gradient: Coefficients,
+    flat_gradient: Floats,
+) -> None:
+    task = refer(table), refer(c), refer(job), refer(out)
+    room = refer(work), refer(ledger), refer(draws), refer(gradient)
+    _integrate_each(histories, start, stop, *task, *room, flat_gradient)
 
 
 def integrate(

@@ -24,13 +24,16 @@ from typing import Any
 import numpy as np
 
 from .compiling import helper, inlined, on_stack
+from .elementary import exp, log_sum
+from .quads import WIDTH, Quad, first, if_less, quads, repeat, total
 
 GAUSSIAN, POISSON, NEGATIVE_BINOMIAL, BINOMIAL, EVENT_IN_STEP, EVENT, PROBE = range(7)
 
 MOST_LOG_RATE = 200.0  # so that sums and squares of rates stay finite
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
-_WEIGHTS /= _WEIGHTS.sum()
+_PADDING = 0, -len(_NODES) % WIDTH
+_NODES, _WEIGHTS = np.pad(_NODES, _PADDING), np.pad(_WEIGHTS / _WEIGHTS.sum(), _PADDING)
 
 
 @inlined
@@ -49,7 +52,7 @@ def has_dispersion(kind: int) -> bool:
 def prepare(site: Any, known: float, scale: float) -> None:
     """Give a site its constants. Its kind, value and offset are already set."""
     site.center = site.slope = site.precision = site.parameter = 0.0
-    site.target_slope = site.target_precision = site.by_dispersion = 0.0
+    site.target_slope = site.target_precision = site.by_scale = 0.0
     site.noise = 1.0
     if site.kind == GAUSSIAN:
         site.center, site.precision, site.noise = site.value, 1.0, scale + known
@@ -60,31 +63,45 @@ def prepare(site: Any, known: float, scale: float) -> None:
         site.offset += known
 
 
-@helper
-def factor(kind: int, y: float, parameter: float, s: float) -> tuple[float, ...]:
+@inlined
+def factor(kind: int, y: float, parameter: float, s: Quad) -> tuple[Quad, ...]:
     """Return log f, its slope, its curvature and its derivative in the dispersion."""
+    zero = repeat(0.0)
     if kind == EVENT:
-        return s, 1.0, 0.0, 0.0
+        return s, repeat(1.0), zero, zero
     if kind == BINOMIAL:
-        trials, small = parameter, math.exp(-abs(s))
-        p = (1.0 if s > 0 else small) / (1 + small)
-        softplus = max(s, 0.0) + math.log1p(small)
-        return y * s - trials * softplus, y - trials * p, trials * p * (1 - p), 0.0
-    rate = math.exp(min(s, MOST_LOG_RATE))
+        trials, small = parameter, exp(if_less(s, -s, s, -s))
+        share = 1 / (1 + small)
+        p, softplus = if_less(0.0, s, share, small * share), log_sum(1.0, small)
+        value = y * s - trials * (if_less(s, 0.0, 0.0, s) + softplus)
+        return value, y - trials * p, trials * small * share * share, zero
+    held = if_less(MOST_LOG_RATE, s, MOST_LOG_RATE, s)
+    rate = exp(held)
     if kind == POISSON:
-        return y * s - rate, y - rate, rate, 0.0
+        return y * s - rate, y - rate, rate, zero
     if kind == NEGATIVE_BINOMIAL:
         x = parameter * rate
-        log, share = math.log1p(x), 1 / (1 + x)
-        bend = (log - x * share) / (x * x) if x > 1e-5 else 0.5 - 2 * x / 3
-        value = y * (s - log) - rate * (log / x if x > 0 else 1.0)
+        log, share, inverse = log_sum(1.0, x), 1 / (1 + x), 1 / x
+        ratio = if_less(1e-100, x, log * inverse, 1.0)
+        bend = if_less(1e-5, x, (ratio - share) * inverse, 0.5 - x * (2 / 3))
+        value = y * (s - log) - rate * ratio
         curvature = rate * (1 + parameter * y) * share * share
         return value, (y - rate) * share, curvature, rate * (rate * bend - y * share)
-    if rate < 1e-8:  # an event in a step, where the closed form cancels
-        return s - rate / 2, 1 - rate / 2, rate / 2, 0.0
-    chance = -math.expm1(-rate)
-    slope = rate * (1 - chance) / chance
-    return math.log(chance), slope, max(slope * (slope + rate - 1), 0.0), 0.0
+    # An event in a step. Its chance over its rate cancels where the rate is small.
+    survival = exp(-rate)
+    series = 1 - rate * (1 / 2 - rate * (1 / 6 - rate * (1 / 24 - rate * (1 / 120))))
+    ratio = if_less(rate, 4e-3, series, (1 - survival) / rate)
+    slope = survival / ratio
+    curvature = slope * (slope + rate - 1)
+    curvature = if_less(curvature, 0.0, 0.0, curvature)
+    return held + log_sum(0.0, ratio), slope, curvature, zero
+
+
+@helper
+def _factor_at(site: Any, s: float) -> tuple[float, ...]:
+    """Return what `factor` does, at one signal."""
+    at = factor(site.kind, site.value, site.parameter, repeat(s))
+    return first(at[0]), first(at[1]), first(at[2]), first(at[3])
 
 
 @helper
@@ -95,29 +112,31 @@ def expect(site: Any, mean: float, var: float) -> tuple[float, float]:
     """
     sd = math.sqrt(var)
     if sd < 1e-4 or site.kind == EVENT:
-        value, site.target_slope, site.target_precision, site.by_dispersion = factor(
-            site.kind, site.value, site.parameter, mean
+        value, site.target_slope, site.target_precision, site.by_scale = _factor_at(
+            site, mean
         )
         return value - 0.5 * var * site.target_precision, 0.0
-    logs = on_stack((len(_NODES),))
-    value = slope = precision = by_dispersion = residual = 0.0
-    for q in range(len(_NODES)):
-        at = factor(site.kind, site.value, site.parameter, mean + sd * _NODES[q])
+    nodes, weights = quads(_NODES), quads(_WEIGHTS)
+    logs = quads(on_stack((len(_NODES),)))
+    values = slopes = bends = by_scale = residuals = repeat(0.0)
+    for q in range(len(nodes)):
+        at = factor(site.kind, site.value, site.parameter, mean + sd * nodes[q])
         logs[q] = at[0]
-        value += _WEIGHTS[q] * at[0]
-        slope += _WEIGHTS[q] * at[1]
-        precision -= _WEIGHTS[q] * at[1] * _NODES[q] / sd  # the rule's own derivative
-        by_dispersion += _WEIGHTS[q] * at[3]
-    for q in range(len(_NODES)):
-        z = sd * _NODES[q]
-        fitted = value + slope * z - 0.5 * precision * (z * z - var)
-        residual += _WEIGHTS[q] * (logs[q] - fitted) ** 2
+        values += weights[q] * at[0]
+        slopes += weights[q] * at[1]
+        bends -= weights[q] * at[1] * nodes[q]  # the rule's own derivative
+        by_scale += weights[q] * at[3]
+    value, slope, precision = total(values), total(slopes), total(bends) / sd
+    for q in range(len(nodes)):
+        z = sd * nodes[q]
+        residual = logs[q] - (value + slope * z - 0.5 * precision * (z * z - var))
+        residuals += weights[q] * residual * residual
     site.target_slope, site.target_precision = slope, max(precision, 0.0)
-    site.by_dispersion = by_dispersion
-    return value, residual
+    site.by_scale = total(by_scale)
+    return value, total(residuals)
 
 
-@inlined
+@helper
 def first_guess(site: Any, mean: float, var: float) -> None:
     """Give a site a first pseudo-observation, from its value or the filter so far."""
     if site.kind == POISSON and site.value == 0:
@@ -132,6 +151,4 @@ def first_guess(site: Any, mean: float, var: float) -> None:
     elif site.kind != EVENT and site.kind != EVENT_IN_STEP:
         mean = math.log(site.value + 0.5)
     site.center = mean
-    _, site.slope, site.precision, _ = factor(
-        site.kind, site.value, site.parameter, mean
-    )
+    _, site.slope, site.precision, _ = _factor_at(site, mean)

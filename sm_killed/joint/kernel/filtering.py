@@ -14,60 +14,70 @@ from typing import Any
 import numpy as np
 
 from ...core.tables import Floats
-from .compiling import helper, inlined, on_stack
+from .compiling import clear, helper, inlined, on_stack
 from .factors import GAUSSIAN, first_guess, is_approximated
-from .records import Coefficients, Ledger, Work
+from .records import NOISE, TRANSITION, Work
+from .rows import (
+    BACKWARD,
+    FEW,
+    FORWARD,
+    add_square,
+    add_to,
+    combine,
+    copy,
+    inner,
+    mix,
+    move_vector,
+    multiply,
+    subtract_products,
+    symmetrize,
+    transpose,
+    width,
+)
+
+_ONE, _TWO = np.int64(1), np.int64(2)
 
 
 @inlined
-def _multiply(m: int, left: Floats, right: Floats, out: Floats) -> None:
-    """Set ``out = (left @ right).T``, skipping a large `left`'s many zeros."""
-    for i in range(m):
-        for j in range(m):
-            out[j, i] = 0.0
-        for k in range(m):
-            if m <= 3 or left[i, k] != 0:
-                for j in range(m):
-                    out[j, i] += left[i, k] * right[k, j]
+def _carry(
+    m: int,
+    move: Floats,
+    links: Any,
+    backward: bool,
+    vector: Floats,
+    matrix: Floats,
+    spare: Floats,
+) -> None:
+    """Move a vector and a symmetric matrix over a gap."""
+    move_vector(m, move, links, backward, vector)
+    multiply(m, move, links, backward, matrix, spare)
+    transpose(m, spare, matrix)
+    multiply(m, move, links, backward, matrix, spare)
+    symmetrize(m, spare, matrix)
 
 
 @inlined
-def _carry(m: int, move: Floats, vector: Floats, matrix: Floats) -> None:
-    """Set ``vector = move @ vector`` and ``matrix = move @ matrix @ move.T``."""
-    moved, spare = on_stack((m,)), on_stack((m, m))
+def _forward(m: int, start: Any, stop: Any, work: Work, guess: bool) -> Any:
+    w, links = width(m), work.entries[: work.outline[0].links]
+    mean, cross = on_stack((w,)), on_stack((w,))
+    cov, spare = on_stack((w, w)), on_stack((w, w))
+    clear(cov[m:], w - m)
+    clear(spare[m:], w - m)
+    copy(m, work.means[start], mean)
     for i in range(m):
-        moved[i] = 0.0
-        for j in range(m):
-            moved[i] += move[i, j] * vector[j]
-    _multiply(m, move, matrix, spare)
-    _multiply(m, move, spare, matrix)
-    for i in range(m):
-        vector[i] = moved[i]
-
-
-@inlined
-def _forward(m: int, n: int, work: Work, guess: bool) -> tuple[float, float]:
-    mean, cross, cov = on_stack((m,)), on_stack((m,)), on_stack((m, m))
-    for i in range(m):
-        mean[i] = work.means[0, i]
-        for j in range(m):
-            cov[i, j] = work.covs[0, i, j]
+        copy(m, work.covs[start, i], cov[i])
     quadratic, log_det, det = 0.0, 0.0, 1.0
-    for s in range(n):
+    for s in range(start, stop):
         site = work.sites[s]
         if site.step:  # predict the state
-            _carry(m, work.moves[site.step, 0], mean, cov)
+            move = work.moves[site.step]
+            _carry(m, move[TRANSITION], links, FORWARD, mean, cov, spare)
             for i in range(m):
-                for j in range(i + 1):
-                    cov[i, j] = cov[j, i] = cov[i, j] + work.moves[site.step, 1, i, j]
+                add_to(m, cov[i], 1.0, move[NOISE, i])
 
-        signal, var = site.offset, 0.0  # predict the signal
-        for i in range(m):
-            cross[i] = 0.0
-            for j in range(m):
-                cross[i] += cov[i, j] * work.loadings[site.loading, j]
-            signal += work.loadings[site.loading, i] * mean[i]
-            var += work.loadings[site.loading, i] * cross[i]
+        loading = work.loadings[site.loading]  # predict the signal
+        combine(m, loading, cov, cross)
+        signal, var = site.offset + inner(m, loading, mean), inner(m, loading, cross)
         if guess and is_approximated(site.kind):
             first_guess(site, signal, max(var, 0.0))
 
@@ -81,201 +91,153 @@ def _forward(m: int, n: int, work: Work, guess: bool) -> tuple[float, float]:
             log_det, det = log_det + math.log(det), 1.0
         site.prior_mean, site.prior_var = signal, var
         site.gain, site.pull, site.kept = gain, pull, site.noise * inverse
-        for i in range(m):
-            work.cross[s, i] = cross[i]
-            mean[i] += cross[i] * pull
-            work.means[s + 1, i] = mean[i]
-            for j in range(m):
-                cov[i, j] -= cross[i] * cross[j] * gain
-                work.covs[s + 1, i, j] = cov[i, j]
+        copy(m, cross, work.cross[s])
+        add_to(m, mean, pull, cross)
+        add_square(m, cov, -gain, cross)
+        after = s + np.uint64(1)
+        if site.needs_state or after == stop:
+            copy(m, mean, work.means[after])
+            for i in range(m):
+                copy(m, cov[i], work.covs[after, i])
     return 0.5 * quadratic, -0.5 * (log_det + math.log(det))
 
 
 @helper
+def _filter(start: Any, stop: Any, work: Work, guess: bool) -> tuple[float, float]:
+    m = work.covs.shape[1]
+    if m > FEW:
+        return _forward(m, start, stop, work, guess)
+    if m == 2:
+        return _forward(_TWO, start, stop, work, guess)
+    return _forward(_ONE, start, stop, work, guess)
+
+
+@inlined
+def settle(work: Work) -> None:
+    """Filter the settled sites, which the other passes then start from."""
+    outline = work.outline[0]
+    outline.quadratic, outline.log_det = _filter(
+        np.uint64(0), np.uint64(outline.settled), work, np.False_
+    )
+
+
+@inlined
 def run_filter(n: int, work: Work, guess: bool) -> tuple[float, float]:
     """Run the Kalman filter; return the log integral's quadratic and determinant.
 
     With `guess`, each non-Gaussian factor gets its first pseudo-observation on the way.
     """
-    m = work.loadings.shape[1]
-    if m == 1:
-        return _forward(np.int64(1), n, work, guess)
-    if m == 2:
-        return _forward(np.int64(2), n, work, guess)
-    return _forward(m, n, work, guess)
+    outline = work.outline[0]
+    quadratic, log_det = _filter(np.uint64(outline.settled), np.uint64(n), work, guess)
+    return outline.quadratic + quadratic, outline.log_det + log_det
 
 
 @inlined
-def _clear(m: int, score: Floats, information: Floats) -> None:
-    for i in range(m):
-        score[i] = 0.0
-        for j in range(m):
-            information[i, j] = 0.0
-
-
-@inlined
-def _look_ahead(
-    m: int, cross: Floats, score: Floats, information: Floats, bent: Floats
-) -> tuple[float, float]:
-    """Return what later sites add to a signal's mean, and take from its variance.
-
-    `bent` is set to ``information @ cross``.
-    """
-    ahead = shrink = 0.0
-    for i in range(m):
-        bent[i] = 0.0
-        for j in range(m):
-            bent[i] += information[i, j] * cross[j]
-        ahead += cross[i] * score[i]
-        shrink += cross[i] * bent[i]
-    return ahead, shrink
-
-
-@inlined
-def _back_over_site(
-    m: int,
-    loading: Floats,
-    gain: float,
-    pull: float,
-    weight: float,
-    bent: Floats,
-    score: Floats,
-    information: Floats,
+def _differentiate_loading(
+    m: int, s: Any, pull: float, score: Floats, bent: Floats, work: Work
 ) -> None:
-    """Add a site to the score and information. `pull` and `weight` are its u and D."""
+    """Add the derivatives by the loading of site `s`."""
+    site, after = work.sites[s], s + np.uint64(1)
+    weights, by_loading = on_stack((width(m),)), work.by_loading[site.loading]
+    clear(weights, width(m))
+    add_to(m, weights, pull, score)
+    add_to(m, weights, site.gain, bent)
+    add_to(m, by_loading, pull, work.means[after])
+    add_to(m, by_loading, -site.gain, work.cross[s])
     for i in range(m):
-        score[i] += loading[i] * pull
-        bent[i] = gain * bent[i] - 0.5 * weight * loading[i]
-    for i in range(m):
-        for j in range(m):
-            information[i, j] -= bent[i] * loading[j] + loading[i] * bent[j]
+        by_loading[i] += inner(m, work.covs[after, i], weights)
 
 
 @inlined
-def _back_over_gap(m: int, move: Floats, score: Floats, information: Floats) -> None:
-    transposed = on_stack((m, m))
+def _differentiate_cov(m: int, score: Floats, information: Floats, out: Floats) -> None:
+    """Add the derivatives by a covariance of the state."""
     for i in range(m):
-        for j in range(m):
-            transposed[i, j] = move[j, i]
-    _carry(m, transposed, score, information)
+        add_to(m, out[i], 0.5 * score[i], score)
+        add_to(m, out[i], -0.5, information[i])
 
 
 @inlined
-def _smooth(m: int, n: int, work: Work) -> None:
-    score, bent, information = on_stack((m,)), on_stack((m,)), on_stack((m, m))
-    _clear(m, score, information)
-    for back in range(n):
+def _differentiate_transition(
+    m: int, s: Any, score: Floats, information: Floats, work: Work, spare: Floats
+) -> None:
+    """Add the derivatives by the transition that leads to site `s`."""
+    step, links = work.sites[s].step, work.entries[: work.outline[0].links]
+    multiply(m, work.moves[step, TRANSITION], links, FORWARD, work.covs[s], spare)
+    smoothed, shrunk = on_stack((width(m),)), on_stack((width(m),))
+    combine(m, score, spare, smoothed)
+    add_to(m, smoothed, 1.0, work.means[s])
+    for i in range(m):
+        combine(m, information[i], spare, shrunk)
+        add_to(m, work.by_moves[step, TRANSITION, i], score[i], smoothed)
+        add_to(m, work.by_moves[step, TRANSITION, i], -1.0, shrunk)
+
+
+@inlined
+def _backward(m: int, n: int, work: Work, differentiating: bool) -> None:
+    w, outline = width(m), work.outline[0]
+    links, settled = work.entries[: outline.links], outline.settled
+    score, bent = on_stack((w,)), on_stack((w,))
+    information, spare = on_stack((w, w)), on_stack((w, w))
+    clear(score, w)
+    clear(information, w)
+    clear(spare[m:], w - m)
+    for back in range(n if differentiating else n - settled):
         s = np.uint64(n - 1 - back)
-        site = work.sites[s]
-        ahead, shrink = _look_ahead(m, work.cross[s], score, information, bent)
-        gain = site.gain
-        pull, weight = site.pull - gain * ahead, gain + gain * gain * shrink
-        site.mean = site.prior_mean + ahead + site.prior_var * pull
-        site.var = max(site.kept * (site.prior_var - site.kept * shrink), 0.0)
-        _back_over_site(
-            m, work.loadings[site.loading], gain, pull, weight, bent, score, information
-        )
-        if site.step:
-            _back_over_gap(m, work.moves[site.step, 0], score, information)
-
-
-@helper
-def smooth(n: int, work: Work) -> None:
-    """Give each filtered site the mean and variance of its signal, given all sites."""
-    m = work.loadings.shape[1]
-    if m == 1:
-        _smooth(np.int64(1), n, work)
-    elif m == 2:
-        _smooth(np.int64(2), n, work)
-    else:
-        _smooth(m, n, work)
-
-
-@inlined
-def _differentiate_gap(
-    m: int,
-    s: Any,
-    score: Floats,
-    information: Floats,
-    work: Work,
-    by_move: Floats,
-    by_noise: Floats,
-) -> None:
-    """Add the derivatives by the transition and the noise that lead to site `s`."""
-    outer, moved_cov = on_stack((m, m)), on_stack((m, m))
-    _multiply(m, work.moves[work.sites[s].step, 0], work.covs[s], moved_cov)
-    for i in range(m):
-        for j in range(m):
-            outer[i, j] = score[i] * score[j] - information[i, j]
-    for i in range(m):
-        for j in range(m):
-            total = score[i] * work.means[s, j]
-            for k in range(m):
-                total += outer[i, k] * moved_cov[j, k]
-            by_move[i, j] += total
-            by_noise[i, j] += 0.5 * outer[i, j]
-
-
-@inlined
-def _differentiate(
-    m: int,
-    n: int,
-    work: Work,
-    ledger: Ledger,
-    gradient: Coefficients,
-) -> None:
-    score, bent, information = on_stack((m,)), on_stack((m,)), on_stack((m, m))
-    _clear(m, score, information)
-    for back in range(n):
-        s, after = np.uint64(n - 1 - back), np.uint64(n - back)
         site, cross = work.sites[s], work.cross[s]
-        ahead, shrink = _look_ahead(m, cross, score, information, bent)
+        # What later sites add to the signal's mean, and take from its variance.
+        combine(m, cross, information, bent)
+        ahead, shrink = inner(m, cross, score), inner(m, cross, bent)
         gain = site.gain
-        pull, weight = site.pull - gain * ahead, gain + gain * gain * shrink
-        by_variance = 0.5 * (pull * pull - weight)
-        ledger.by_offset[s] += pull
-        ledger.by_scale[s] += (
-            by_variance if site.kind == GAUSSIAN else site.by_dispersion
-        )
-        for i in range(m):
-            total = pull * work.means[after, i] - gain * cross[i]
-            for j in range(m):
-                total += work.covs[after, i, j] * (pull * score[j] + gain * bent[j])
-            ledger.by_loading[site.loading, i] += total
-        _back_over_site(
-            m, work.loadings[site.loading], gain, pull, weight, bent, score, information
-        )
-        if site.step:
-            by_move, by_noise = (
-                ledger.by_moves[site.step, 0],
-                ledger.by_moves[site.step, 1],
-            )
-            _differentiate_gap(m, s, score, information, work, by_move, by_noise)
-            _back_over_gap(m, work.moves[site.step, 0], score, information)
-    for i in range(m):
-        gradient.initial_mean[i] += score[i]
-        for j in range(m):
-            gradient.initial_cov[i, j] += 0.5 * (
-                score[i] * score[j] - information[i, j]
-            )
+        pull, weight = site.pull - gain * ahead, gain + gain * gain * shrink  # u and D
+        if differentiating:
+            site.by_offset = pull
+            if site.kind == GAUSSIAN:
+                site.by_scale += 0.5 * (pull * pull - weight)
+            if site.needs_state:
+                _differentiate_loading(m, s, pull, score, bent, work)
+        else:
+            site.mean = site.prior_mean + ahead + site.prior_var * pull
+            site.var = max(site.kept * (site.prior_var - site.kept * shrink), 0.0)
+
+        loading = work.loadings[site.loading]  # go back over the site
+        add_to(m, score, pull, loading)
+        mix(m, bent, gain, -0.5 * weight, loading)
+        subtract_products(m, information, bent, loading)
+
+        if site.step:  # and over the gap before it
+            if differentiating and outline.noise_varies:
+                by_noise = work.by_moves[site.step, NOISE]
+                _differentiate_cov(m, score, information, by_noise)
+            if differentiating and outline.transition_varies:
+                _differentiate_transition(m, s, score, information, work, spare)
+            move = work.moves[site.step, TRANSITION]
+            _carry(m, move, links, BACKWARD, score, information, spare)
+        if differentiating and s == settled:
+            for i in range(m):
+                add_to(m, information[i], -1.0, work.score_cov[i])
+    if differentiating:
+        _differentiate_cov(m, score, information, work.by_start)
+        copy(m, score, work.by_start[m])
 
 
 @helper
-def differentiate(
-    n: int,
-    work: Work,
-    ledger: Ledger,
-    gradient: Coefficients,
-) -> None:
-    """Add the gradient of the filtered log integral.
-
-    That by the state's first law goes to `gradient`. That by each transition, and by
-    each site's offset, scale and loading, goes to `ledger`.
-    """
-    m = work.loadings.shape[1]
-    if m == 1:
-        _differentiate(np.int64(1), n, work, ledger, gradient)
+def _pass_backward(n: int, work: Work, differentiating: bool) -> None:
+    m = work.covs.shape[1]
+    if m > FEW:
+        _backward(m, n, work, differentiating)
     elif m == 2:
-        _differentiate(np.int64(2), n, work, ledger, gradient)
+        _backward(_TWO, n, work, differentiating)
     else:
-        _differentiate(m, n, work, ledger, gradient)
+        _backward(_ONE, n, work, differentiating)
+
+
+@inlined
+def smooth(n: int, work: Work) -> None:
+    """Give each site after the settled ones its signal's law, given all sites."""
+    _pass_backward(n, work, np.False_)
+
+
+@inlined
+def differentiate(n: int, work: Work) -> None:
+    """Add to `work` the derivatives of the filtered log integral that a job needs."""
+    _pass_backward(n, work, np.True_)

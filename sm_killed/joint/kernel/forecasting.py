@@ -4,7 +4,8 @@ import numpy as np
 
 from ...core.parallel import compiled
 from ...core.tables import Floats, Integers
-from .compiling import add, dot, exp, fill, square_root, vectorized
+from .compiling import add, dot, fill, square_root, vectorized
+from .elementary import exp
 
 MOST_LOG_HAZARD = 50.0  # nobody survives it, and sums of it stay finite
 _MOST_CUMULATIVE = 200.0  # so that survival does not become a slow, subnormal number

@@ -9,6 +9,7 @@ point. Should numba rename what is overridden, helpers are compiled in its usual
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -26,10 +27,36 @@ class _HelperLibrary(JITCodeLibrary):
                 function.linkage = "available_externally"  # so that no code is made
 
 
+class _RolledLibrary(_HelperLibrary):
+    """A helper whose loops are short, so that LLVM would only slow them by its tricks.
+
+    It may still unroll a loop whose length is constant.
+    """
+
+    def add_ir_module(self, module: Any) -> None:
+        whole = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        scalar = module.add_metadata(["llvm.loop.isvectorized", ir.IntType(32)(1)])
+        loop = module.add_metadata([whole, scalar])
+        loop.operands = (loop, whole, scalar)  # a loop's hints start with themselves
+        for function in module.functions:
+            for block in function.blocks:
+                if block.terminator.opname == "br":  # any may close a loop
+                    block.terminator.set_metadata("llvm.loop", loop)
+        super().add_ir_module(module)
+
+
 class HelperCompiler(Compiler):
     """numba's compiler, for a function that only compiled code calls."""
 
+    library_class: type = _RolledLibrary
+
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         codegen = self.state.targetctx.codegen()
-        self.state.library = _HelperLibrary(codegen, func.__qualname__)
+        self.state.library = self.library_class(codegen, func.__qualname__)
         return super().compile_extra(func)
+
+
+class VectorizingCompiler(HelperCompiler):
+    """The same, for a helper with long loops."""
+
+    library_class = _HelperLibrary

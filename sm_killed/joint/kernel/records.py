@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.tables import Floats, Integers
+from .quads import WIDTH
 
 MAX_STATES = 32
 _CACHE_LINE = 128  # bytes, at most
@@ -27,10 +28,15 @@ def kernel_array(values: Any, dtype: Any) -> Any:
 
 
 def scratch_array(shape: Any, dtype: Any = float) -> Any:
-    """Return padded room, since threads slow each other if they share a cache line."""
+    """Return zeros on cache lines of their own: threads that share one are slow."""
     size = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else prod(shape))
-    room = np.empty(size + 2 * _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, _CACHE_LINE)
+    room = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+
+
+def padded_width(m: int) -> int:
+    """Return the length of a row of `m` states, with zeros to fill its last quad."""
+    return -(-m // WIDTH) * WIDTH
 
 
 class Sites(NamedTuple):
@@ -196,7 +202,8 @@ class Output(NamedTuple):
 # A site of the history in hand.
 SITE = np.dtype(
     [
-        ("kind", np.uint16),
+        ("kind", np.uint8),
+        ("needs_state", np.bool_),  # whether the gradient needs the state after it
         ("section", np.uint16),
         ("step", np.uint32),  # the transition that leads to it, or 0 for none
         ("source", np.uint32),  # its number in its section, counting each row's copies
@@ -220,10 +227,12 @@ SITE = np.dtype(
         # From the smoother: the signal's law given all sites.
         ("mean", float),
         ("var", float),
-        # The expected derivatives of log f, in the signal and in the dispersion.
+        # The expected derivatives of log f in the signal.
         ("target_slope", float),
         ("target_precision", float),
-        ("by_dispersion", float),
+        # The derivatives of the log integral.
+        ("by_offset", float),
+        ("by_scale", float),
         # The direction of the pseudo-observation's last update.
         ("slope_step", float),
         ("precision_step", float),
@@ -231,31 +240,71 @@ SITE = np.dtype(
 )
 
 
-class Work(NamedTuple):
-    """Scratch space for filtering and smoothing one history."""
+TRANSITION, NOISE = range(2)  # the two layers of a move, and of the forms
 
+# An entry of the transition or of the noise that may differ from zero.
+ENTRY = np.dtype(
+    [
+        ("layer", np.uint8),
+        ("row", np.uint8),
+        ("column", np.uint8),
+        ("varies", np.bool_),  # whether a parameter moves it
+        ("form", np.uint32),
+        ("coefficient", float),
+    ]
+)
+
+OUTLINE = np.dtype(
+    [
+        # Of the model; see `survey`. The entries start with the transition's *links*,
+        # which lie off its diagonal.
+        ("entries", np.uint32),
+        ("links", np.uint32),
+        ("transition_varies", np.bool_),
+        ("noise_varies", np.bool_),
+        ("is_static", np.bool_),
+        # Of the history in hand. The Gaussian sites that it starts with are *settled*:
+        # they are filtered once, and these are their terms of the log integral.
+        ("settled", np.uint32),
+        ("quadratic", float),
+        ("log_det", float),
+    ],
+    align=True,
+)
+
+
+class Work(NamedTuple):
+    """Scratch space for filtering and smoothing one history.
+
+    A row of states has the `padded_width`, w.
+    """
+
+    outline: Any  # one OUTLINE
+    entries: Any  # (2 m**2,)
     sites: Any
     approximated: Any  # the positions of the non-Gaussian factors
-    loadings: Floats  # (sites, m): one for each run of sites that have the same
-    means: Floats  # (sites + 1, m): the start, then the state after each site
-    covs: Floats  # (sites + 1, m, m)
-    cross: Floats  # (sites, m): covariance of the state and the signal, before it
-    moves: Floats  # (steps + 1, 2, m, m): transition and noise; step 0 is no move
+    loadings: Floats  # (sites, w): one for each run of sites that have the same
+    means: Floats  # (sites + 1, w): the start, then the state after some of the sites
+    covs: Floats  # (sites + 1, m, w)
+    cross: Floats  # (sites, w): covariance of the state and the signal, before it
+    moves: Floats  # (steps + 1, 2, m, w): transition and noise; step 0 is no move
+    score_cov: Floats  # (m, w): of the score after the settled sites; see `sketching`
+    by_start: Floats  # (m + 1, w): derivatives by the first covariance, then mean
+    by_loading: Floats  # as `loadings`
+    by_moves: Floats  # as `moves`
 
 
 class Ledger(NamedTuple):
     """Scratch space for going between the table and one history, in both directions."""
 
-    times: Floats  # (sites,), in order
+    loading: Floats  # as `Coefficients.loading`, padded
+    needs_state: Any  # (predictors,): as in a SITE
+    times: Floats  # (sites,)
     serials: Any  # (sites,): each site's number, counting section by section
     positions: Any  # (sites,): the inverse of `serials`
     forms: Floats  # (steps + 1, 2, forms): functions of the gap, and by log rate
     shifts: Floats  # (predictors,)
     latest: Integers  # (predictors, 2): the last row of loading design, and its loading
-    by_offset: Floats  # (sites,): the derivatives of the log integral
-    by_scale: Floats  # (sites,)
-    by_loading: Floats  # as `Work.loadings`
-    by_moves: Floats  # as `Work.moves`
 
 
 class Draws(NamedTuple):
@@ -272,13 +321,15 @@ class Draws(NamedTuple):
     spare: Floats  # (m, lanes)
     last_state: Floats  # (m, lanes): as a deviation from its mean
     signals: Floats  # (sites, lanes): as deviations from their means
+    pulls: Floats  # (sites, lanes): v / F of the filter, then u of the smoother
+    scores: Floats  # (sites, m, lanes): r of the smoother, where a site has a step
     statistics: Floats  # (sites, sides, 3, lanes)
     true_weights: Floats  # (sides, lanes)
     gaussian_weights: Floats  # (lanes,)
     signed_roots: Floats  # (sides, lanes): of the true weights, with random signs
     linear: Floats  # (lanes,): the two terms of the log pseudo-observations
     square: Floats  # (lanes,)
-    sums: Floats  # (sites, laws, 4): of the statistics and the deviation
+    sums: Floats  # (sites, laws, 4 quads): of the statistics and the deviation
     slope_sketch: Floats  # (sites, lanes): sums over batches, by the signed roots
     signal_sketch: Floats  # (sites, lanes)
     unit_sketch: Floats  # (lanes,)

@@ -11,20 +11,14 @@ from typing import Any
 import numpy as np
 
 from ...core.tables import Floats
-from .compiling import (
-    add,
-    clear,
-    dot,
-    exp,
-    fill,
-    helper,
-    inlined,
-    square_root,
-    vectorized,
-)
-from .factors import GAUSSIAN, MOST_LOG_RATE, POISSON, PROBE, factor, has_dispersion
+from .compiling import clear, helper, inlined, on_stack, square_root
+from .elementary import exp, log_sum
+from .factors import GAUSSIAN, PROBE, factor, has_dispersion
 from .filtering import run_filter
-from .records import Draws, Job, Work, scratch_array
+from .lanes import move, project, shift
+from .quads import WIDTH, if_less, quads, repeat, sqrt, total
+from .records import NOISE, Draws, Job, Work, scratch_array
+from .rows import BACKWARD, FORWARD
 
 MAX_LANES = 64
 # The share of the draws that come from the wide law, and the most that it takes off the
@@ -49,13 +43,15 @@ def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
         spare=scratch_array((m, lanes)),
         last_state=scratch_array((m, lanes)),
         signals=scratch_array((n, lanes)),
+        pulls=scratch_array((n, lanes)),
+        scores=scratch_array((n, m, lanes)),
         statistics=scratch_array((n, 2, 3, lanes)),
         true_weights=scratch_array((2, lanes)),
         gaussian_weights=scratch_array(lanes),
         signed_roots=scratch_array((2, lanes)),
         linear=scratch_array(lanes),
         square=scratch_array(lanes),
-        sums=scratch_array((n, 2, 4)),
+        sums=scratch_array((n, 2, 4 * WIDTH)),
         slope_sketch=scratch_array((n, lanes)),
         signal_sketch=scratch_array((n, lanes)),
         unit_sketch=scratch_array(lanes),
@@ -63,20 +59,23 @@ def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
 
 
 @inlined
-def _next_normals(normals: Floats, lanes: int, seed: Any) -> tuple[Floats, Any]:
-    """Return a stretch of the fixed pool of normals, and the next seed."""
+def _next_normals(normals: Floats, seed: Any) -> tuple[Any, Any]:
+    """Return quads from some place in the fixed pool of normals, and the next seed."""
     seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    place = np.int64(seed >> np.uint64(48))
-    return normals[place : place + lanes], seed
+    return quads(normals[seed >> np.uint64(48) :]), seed
 
 
 @helper
-def _transform(matrix: Floats, source: Floats, out: Floats, transpose: bool) -> None:
-    for i in range(len(matrix)):
-        fill(out[i], matrix[i, i], source[i])
-        for j in range(len(matrix)):
-            if j != i:
-                add(out[i], matrix[j, i] if transpose else matrix[i, j], source[j])
+def _add_noise(root: Floats, states: Any, normals: Floats, seed: Any) -> Any:
+    """Add draws with a covariance's lower triangular root; return the next seed."""
+    for j in range(len(states)):
+        noise, seed = _next_normals(normals, seed)
+        if root[j, j]:
+            for q in range(states.shape[1]):
+                shock = noise[q]
+                for i in range(j, len(states)):
+                    states[i, q] += root[i, j] * shock
+    return seed
 
 
 @helper
@@ -86,73 +85,71 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
     A simulated series less its own smoothed mean needs only the filter's gains: its
     filtering errors run forward, and their smoothing backward. Returns the next seed.
     """
-    m, lanes = draws.state.shape
-    pulls = draws.statistics  # free until the draws are weighed
-    error, spare = draws.state, draws.spare
+    error, spare = quads(draws.state), quads(draws.spare)
+    (m, count), settled = error.shape, work.outline[0].settled
     clear(error, m)
-    for s in range(-1, n):  # -1 is the start
-        step = work.sites[s].step if s >= 0 else 0
-        if step:
-            _transform(work.moves[step, 0], error, spare, np.bool_(False))
+    seed = _add_noise(draws.roots[0], error, normals, seed)
+    for s in range(settled, n):
+        site, loading = work.sites[s], work.loadings[work.sites[s].loading]
+        if site.step:
+            move(work, site.step, FORWARD, error, spare)
             error, spare = spare, error
-        if step or s < 0:
-            for j in range(m):
-                noise, seed = _next_normals(normals, lanes, seed)
-                for i in range(j, m):
-                    add(error[i], draws.roots[step, i, j], noise)
-        if s < 0:
-            continue
-        site, signal, pull = work.sites[s], draws.signals[s], pulls[s, 0, 0]
-        fill(signal, work.loadings[site.loading, 0], error[0])
-        for i in range(1, m):
-            add(signal, work.loadings[site.loading, i], error[i])
-        noise, seed = _next_normals(normals, lanes, seed)
-        fill(pull, site.gain, signal)
-        add(pull, math.sqrt(site.gain * site.kept), noise)
-        for i in range(m):
-            add(error[i], -work.cross[s, i], pull)
+            seed = _add_noise(draws.roots[site.step], error, normals, seed)
+        signals, pulls = quads(draws.signals[s]), quads(draws.pulls[s])
+        noise, seed = _next_normals(normals, seed)
+        gain, spread = site.gain, math.sqrt(site.gain * site.kept)
+        for q in range(count):
+            signals[q] = signal = project(loading, error, q)
+            pulls[q] = pull = gain * signal + spread * noise[q]
+            shift(error, q, work.cross[s], -pull)
     for i in range(m):
-        fill(draws.last_state[i], 1.0, error[i])
+        for q in range(count):
+            quads(draws.last_state)[i, q] = error[i, q]
 
     score = error
     clear(score, m)
-    for s in range(n - 1, -1, -1):
-        site, signal, pull = work.sites[s], draws.signals[s], pulls[s, 0, 0]
-        for i in range(m):
-            add(pull, -site.gain * work.cross[s, i], score[i])
-        for i in range(m):
-            add(score[i], work.loadings[site.loading, i], pull)
-        if site.kind != GAUSSIAN:
-            for i in range(m):
-                add(signal, -work.cross[s, i], score[i])
+    for s in range(n - 1, settled - 1, -1):
+        site, loading = work.sites[s], work.loadings[work.sites[s].loading]
+        signals, pulls = quads(draws.signals[s]), quads(draws.pulls[s])
+        gain, var = site.gain, site.prior_var
+        for q in range(count):
+            ahead = project(work.cross[s], score, q)
+            pull = pulls[q] - gain * ahead
+            signals[q] -= ahead + var * pull
+            shift(score, q, loading, pull)
         if site.step:
-            _transform(work.moves[site.step, 0], score, spare, np.bool_(True))
+            move(work, site.step, BACKWARD, score, spare)
             score, spare = spare, score
     return seed
 
 
-@vectorized
-def _evaluate(site: Any, z: Floats, sign: float, logs: Floats, out: Floats) -> None:
+@helper
+def _simulate_static(
+    n: int, work: Work, draws: Draws, normals: Floats, seed: Any
+) -> Any:
+    """Do as `_simulate` where the state never moves, from its last filtered law."""
+    state = quads(draws.last_state)
+    clear(state, len(state))
+    seed = _add_noise(draws.roots[0], state, normals, seed)
+    for s in range(work.outline[0].settled, n):
+        signals, loading = quads(draws.signals[s]), work.loadings[work.sites[s].loading]
+        for q in range(len(signals)):
+            signals[q] = project(loading, state, q)
+    return seed
+
+
+@inlined
+def _evaluate(site: Any, z: Any, sign: float, logs: Any, out: Any) -> None:
     """Add a site's log factor at drawn deviations to `logs`; keep its statistics."""
-    center, y = site.center, site.value
-    if site.kind == PROBE:
-        squares, exponentials = out[_SQUARE], out[_EXPONENTIAL]
-        for i in range(len(z)):
-            squares[i], exponentials[i] = z[i] * z[i], exp(sign * z[i])
-        return
-    slopes, curvatures = out[_SLOPE], out[_CURVATURE]
-    if site.kind == POISSON:  # written out, so that it vectorizes
-        for i in range(len(z)):
-            s = center + sign * z[i]
-            curvatures[i] = rate = exp(min(s, MOST_LOG_RATE))
-            slopes[i] = y - rate
-            logs[i] += y * s - rate
-        return
-    for i in range(len(z)):
-        log, slopes[i], curvatures[i], out[_BY_DISPERSION, i] = factor(
-            site.kind, y, site.parameter, center + sign * z[i]
-        )
-        logs[i] += log
+    kind, center, y, parameter = site.kind, site.center, site.value, site.parameter
+    for q in range(len(z)):
+        if kind == PROBE:
+            out[_SQUARE, q], out[_EXPONENTIAL, q] = z[q] * z[q], exp(sign * z[q])
+        else:
+            log, out[_SLOPE, q], out[_CURVATURE, q], out[_BY_DISPERSION, q] = factor(
+                kind, y, parameter, center + sign * z[q]
+            )
+            logs[q] += log
 
 
 @helper
@@ -162,38 +159,42 @@ def _weigh(n: int, work: Work, draws: Draws, widening: float, log_ratio: float) 
     The true weights are left as logs. Neither kind includes the narrow law's log
     integral, which exceeds the wide one's by `log_ratio`.
     """
-    logs, linear, square = draws.true_weights, draws.linear, draws.square
-    for i in range(len(linear)):
-        logs[0, i] = logs[1, i] = linear[i] = square[i] = 0.0
-    for s in range(n):
-        site, z = work.sites[s], draws.signals[s]
+    logs = quads(draws.true_weights)
+    linear, square = quads(draws.linear), quads(draws.square)
+    for q in range(len(linear)):
+        logs[0, q] = logs[1, q] = linear[q] = square[q] = repeat(0.0)
+    for s in range(work.outline[0].settled, n):
+        site, z = work.sites[s], quads(draws.signals[s])
         if site.kind == GAUSSIAN:
             continue
-        _evaluate(site, z, 1.0, logs[0], draws.statistics[s, 0])
-        _evaluate(site, z, -1.0, logs[1], draws.statistics[s, 1])
+        for side in range(2):
+            statistics = quads(draws.statistics[s, side])
+            _evaluate(site, z, 1.0 - 2 * side, logs[side], statistics)
         if site.kind != PROBE:
-            add(linear, site.slope, z)
-            half = 0.5 * draws.precisions[s]
-            for i in range(len(z)):
-                square[i] += half * z[i] * z[i]
-    for i in range(len(linear)):
-        wide = exp(widening * square[i] + log_ratio)
-        mixture = 1 - _WIDE_SHARE + _WIDE_SHARE * wide
-        common = square[i] - math.log(mixture)
-        logs[0, i] += common - linear[i]
-        logs[1, i] += common + linear[i]
-        draws.gaussian_weights[i] = 1 / mixture
+            slope, half = site.slope, 0.5 * draws.precisions[s]
+            for q in range(len(z)):
+                linear[q] += slope * z[q]
+                square[q] += half * z[q] * z[q]
+    for q in range(len(linear)):
+        wide = _WIDE_SHARE * exp(widening * square[q] + log_ratio)
+        common = square[q] - log_sum(1 - _WIDE_SHARE, wide)
+        logs[0, q] += common - linear[q]
+        logs[1, q] += common + linear[q]
+        quads(draws.gaussian_weights)[q] = 1 / (1 - _WIDE_SHARE + wide)
 
 
 @inlined
 def _exponentiate(draws: Draws, level: float, normals: Floats, seed: Any) -> Any:
     """Turn log weights into weights, relative to `level`; return the next seed."""
-    weights = draws.true_weights
+    weights, signed_roots = quads(draws.true_weights), quads(draws.signed_roots)
     for side in range(2):
-        signs, seed = _next_normals(normals, weights.shape[1], seed)
-        for i in range(len(signs)):
-            weight = weights[side, i] = exp(min(weights[side, i] - level, 300.0))
-            draws.signed_roots[side, i] = math.copysign(math.sqrt(weight), signs[i])
+        signs, seed = _next_normals(normals, seed)
+        for q in range(weights.shape[1]):
+            log = weights[side, q] - level
+            weight = weights[side, q] = exp(if_less(300.0, log, 300.0, log))
+            root = sqrt(weight)
+            signed_roots[side, q] = if_less(signs[q], 0.0, -root, root)
+            quads(draws.unit_sketch)[q] += signed_roots[side, q]
     return seed
 
 
@@ -213,31 +214,33 @@ def _keep(mean: Floats, draws: Draws, kept: Floats) -> None:
 
 
 @helper
-def _accumulate(n: int, work: Work, draws: Draws, sketching: bool) -> None:
+def _accumulate(n: int, work: Work, draws: Draws) -> None:
     """Add one weighted batch to the sites' sums, and to the sketches."""
-    for s in range(n):
-        site, z = work.sites[s], draws.signals[s]
-        if site.kind == GAUSSIAN:
+    true, gaussian = quads(draws.true_weights), quads(draws.gaussian_weights)
+    roots = quads(draws.signed_roots)
+    for s in range(work.outline[0].settled, n):
+        if work.sites[s].kind == GAUSSIAN:
             continue
-        for side in range(2):
-            sign, statistics = 1.0 - 2 * side, draws.statistics[s, side]
-            for law in range(2):
-                weights = (
-                    draws.true_weights[side]
-                    if law == _TRUE_LAW
-                    else draws.gaussian_weights
-                )
-                draws.sums[s, law, _DEVIATION] += sign * dot(weights, z)
-                for k in range(3 if has_dispersion(site.kind) else 2):
-                    draws.sums[s, law, k] += dot(weights, statistics[k])
-            if sketching:
-                roots, slopes = draws.signed_roots[side], statistics[_SLOPE]
-                of_slope, of_signal = draws.slope_sketch[s], draws.signal_sketch[s]
-                for i in range(len(z)):
-                    of_slope[i] += roots[i] * slopes[i]
-                    of_signal[i] += roots[i] * sign * z[i]
-    for side in range(2):
-        add(draws.unit_sketch, 1.0, draws.signed_roots[side])
+        z, sums = quads(draws.signals[s]), quads(draws.sums[s])
+        statistics = quads(draws.statistics[s])
+        for k in range(3 if has_dispersion(work.sites[s].kind) else 2):
+            of_true, of_gaussian = sums[_TRUE_LAW, k], sums[_GAUSSIAN_LAW, k]
+            for q in range(len(z)):
+                above, below = statistics[0, k, q], statistics[1, k, q]
+                of_true += true[0, q] * above + true[1, q] * below
+                of_gaussian += gaussian[q] * (above + below)
+            sums[_TRUE_LAW, k], sums[_GAUSSIAN_LAW, k] = of_true, of_gaussian
+        of_slope, of_signal = (
+            quads(draws.slope_sketch[s]),
+            quads(draws.signal_sketch[s]),
+        )
+        deviation = sums[_TRUE_LAW, _DEVIATION]  # the Gaussian law's sides cancel
+        for q in range(len(z)):
+            above, below = statistics[0, _SLOPE, q], statistics[1, _SLOPE, q]
+            deviation += (true[0, q] - true[1, q]) * z[q]
+            of_slope[q] += roots[0, q] * above + roots[1, q] * below
+            of_signal[q] += (roots[0, q] - roots[1, q]) * z[q]
+        sums[_TRUE_LAW, _DEVIATION] = deviation
 
 
 @helper
@@ -253,17 +256,19 @@ def _propose(n: int, factors: int, work: Work, draws: Draws, share: float) -> fl
 @inlined
 def _begin(n: int, factors: int, steps: int, work: Work, draws: Draws) -> None:
     """Factor the noise, center the pseudo-observations, and clear the sums."""
-    square_root(work.covs[0], draws.roots[0])
+    settled = work.outline[0].settled
+    if steps:
+        square_root(work.covs[settled], draws.roots[0])
     for step in range(1, steps + 1):
-        square_root(work.moves[step, 1], draws.roots[step])
+        square_root(work.moves[step, NOISE], draws.roots[step])
     for f in range(factors):
         s = work.approximated[f]
         site = work.sites[s]
         site.slope -= site.precision * (site.mean - site.center)
         site.center, draws.precisions[s] = site.mean, site.precision
-    clear(draws.sums, n)
-    clear(draws.slope_sketch, n)
-    clear(draws.signal_sketch, n)
+    clear(draws.sums[settled:], n - settled)
+    clear(draws.slope_sketch[settled:], n - settled)
+    clear(draws.signal_sketch[settled:], n - settled)
     clear(draws.unit_sketch, len(draws.unit_sketch))
 
 
@@ -278,7 +283,7 @@ def _correct_probe(site: Any, means: Floats, trust: float, out: Floats) -> None:
 
 @inlined
 def _correct_factor(
-    s: int, site: Any, means: Floats, trust: float, total: float, draws: Draws
+    s: int, site: Any, means: Floats, trust: float, weight: float, draws: Draws
 ) -> None:
     """Move a pseudo-observation to the true law's expected slope and curvature.
 
@@ -286,17 +291,18 @@ def _correct_factor(
     """
     site.target_slope = means[_SLOPE] + trust * site.target_slope
     site.precision = max(means[_CURVATURE] + trust * site.target_precision, 0.0)
-    site.by_dispersion = means[_BY_DISPERSION] + trust * site.by_dispersion
+    site.by_scale = means[_BY_DISPERSION] + trust * site.by_scale
     site.center += means[_DEVIATION]
-    missed = draws.slope_sketch[s]
-    lanes, average = len(missed), 0.0
-    add(missed, site.precision, draws.signal_sketch[s])
+    missed, of_signal = quads(draws.slope_sketch[s]), quads(draws.signal_sketch[s])
     at_mean = site.target_slope + site.precision * means[_DEVIATION]
-    add(missed, -at_mean, draws.unit_sketch)
-    for i in range(lanes):
-        average += missed[i] / lanes
-    for i in range(lanes):
-        missed[i] = (missed[i] - average) * lanes / math.sqrt(total * (lanes - 1))
+    lanes, sums = len(draws.unit_sketch), repeat(0.0)
+    for q in range(len(missed)):
+        fitted = at_mean * quads(draws.unit_sketch)[q] - site.precision * of_signal[q]
+        missed[q] -= fitted
+        sums += missed[q]
+    average, scale = total(sums) / lanes, lanes / math.sqrt(weight * (lanes - 1))
+    for q in range(len(missed)):
+        missed[q] = (missed[q] - average) * scale
 
 
 @helper
@@ -326,9 +332,15 @@ def sample(
     level = -np.inf
     true = gaussian = true_square = gaussian_square = product = 0.0
     for batch in range(batches):
-        if batch == (1 - _WIDE_SHARE) * batches:
+        turns_wide = batch == (1 - _WIDE_SHARE) * batches
+        if turns_wide:
             _propose(n, factors, work, draws, 1 - widening)
-        seed = _simulate(n, work, draws, job.normals, seed)
+        if steps:
+            seed = _simulate(n, work, draws, job.normals, seed)
+        else:
+            if batch == 0 or turns_wide:
+                square_root(work.covs[n], draws.roots[0])
+            seed = _simulate_static(n, work, draws, job.normals, seed)
         _weigh(n, work, draws, widening, narrow - wide)
         if batch == 0:  # factor out the leading term, as in (6.13)
             for i in range(lanes):
@@ -341,15 +353,16 @@ def sample(
         if len(kept):
             _keep(work.means[n], draws, kept[2 * batch * lanes :])
         if needs_moments:
-            _accumulate(n, work, draws, job.differentiate)
+            _accumulate(n, work, draws)
 
-    for s in range(n if needs_moments else 0):
-        site, means = work.sites[s], draws.sums[s, _TRUE_LAW]
+    means = on_stack((4,))
+    for s in range(work.outline[0].settled, n if needs_moments else 0):
+        site, sums = work.sites[s], quads(draws.sums[s])
         if site.kind == GAUSSIAN:
             continue
         for k in range(4):
-            control = draws.sums[s, _GAUSSIAN_LAW, k] / gaussian
-            means[k] = means[k] / true - trust * control
+            control = sums[_GAUSSIAN_LAW, k] * (trust / gaussian)
+            means[k] = total(sums[_TRUE_LAW, k] * (1 / true) - control)
         if site.kind != PROBE:
             _correct_factor(s, site, means, trust, true, draws)
         elif job.probing:

@@ -10,7 +10,9 @@ from ...core.tables import Floats
 from .compiling import dot, helper, square_root
 from .forecasting import MOST_LOG_HAZARD
 from .records import Coefficients, Ledger, SiteTable, Work
+from .references import refer
 from .sites import cell, lay_out
+from .survey import survey
 
 
 @helper
@@ -70,13 +72,15 @@ def simulate_histories(
     """
     m, log_widths = len(c.initial_mean), table.sections[at_risk].known
     root, mean, hazards = np.empty((m, m)), np.empty(m), np.empty(len(background))
+    of_table, of_c, room = refer(table), refer(c), (refer(work), refer(ledger))
+    survey(table.forms, of_c, of_c, np.False_, *room)
     for h in range(len(histories)):
-        n, _, _ = lay_out(h, histories[h], table, c, work, ledger)
+        n, _, _ = lay_out(h, histories[h], of_table, of_c, *room)
         # The event comes when the cumulative hazard has used up this allowance.
         allowance, elapsed, competitor = rng.standard_exponential(), 0.0, 0
         state, rooted, width = states[h], 0, 0.0
         square_root(work.covs[0], root)
-        _draw(work.means[0], root, rng, state)
+        _draw(work.means[0, :m], root, rng, state)
         for s in range(n):
             site = work.sites[s]
             if site.step:
@@ -84,9 +88,9 @@ def simulate_histories(
                     square_root(work.moves[site.step, 1], root)
                     rooted = site.step
                 for i in range(m):
-                    mean[i] = dot(work.moves[site.step, 0, i], state)
+                    mean[i] = dot(state, work.moves[site.step, 0, i])
                 _draw(mean, root, rng, state)
-            signal = site.offset + dot(work.loadings[site.loading], state)
+            signal = site.offset + dot(state, work.loadings[site.loading])
             if site.section == observed:
                 signals[site.source] = signal
             if site.section != at_risk or allowance < 0:

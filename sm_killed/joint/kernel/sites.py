@@ -5,37 +5,54 @@ from typing import Any
 import numpy as np
 
 from ...core.tables import Floats, Integers
-from .compiling import add, helper, inlined
-from .factors import is_approximated, prepare
-from .records import SITE, Coefficients, Ledger, SiteTable, Work, scratch_array
+from .compiling import clear, helper, inlined
+from .factors import GAUSSIAN, is_approximated, prepare
+from .quads import quads
+from .records import (
+    ENTRY,
+    OUTLINE,
+    SITE,
+    TRANSITION,
+    Coefficients,
+    Ledger,
+    SiteTable,
+    Work,
+    padded_width,
+    scratch_array,
+)
+from .survey import LINEAR
 from .transitions import FORMS, fill_forms
 
 
 def allocate(n: int, c: Coefficients) -> tuple[Work, Ledger]:
     """Return scratch space for histories of up to `n` sites."""
     m, n = len(c.initial_mean), max(n, 1)
-    steps = n + 1 if len(c.rates) else 2
+    w, steps = padded_width(m), n + 1 if len(c.rates) else 2
     # Positions are unsigned, which spares numba a test for counting from the end.
     work = Work(
+        outline=scratch_array(1, OUTLINE),
+        entries=scratch_array(2 * m * m, ENTRY),
         sites=scratch_array(n, SITE),
         approximated=scratch_array(n, np.uint32),
-        loadings=scratch_array((n, m)),
-        means=scratch_array((n + 1, m)),
-        covs=scratch_array((n + 1, m, m)),
-        cross=scratch_array((n, m)),
-        moves=scratch_array((steps, 2, m, m)),
+        loadings=scratch_array((n, w)),
+        means=scratch_array((n + 1, w)),
+        covs=scratch_array((n + 1, m, w)),
+        cross=scratch_array((n, w)),
+        moves=scratch_array((steps, 2, m, w)),
+        score_cov=scratch_array((m, w)),
+        by_start=scratch_array((m + 1, w)),
+        by_loading=scratch_array((n, w)),
+        by_moves=scratch_array((steps, 2, m, w)),
     )
     ledger = Ledger(
+        loading=scratch_array((*c.loading.shape[:2], w)),
+        needs_state=scratch_array(len(c.scale), bool),
         times=scratch_array(n),
         serials=scratch_array(n, np.uint32),
         positions=scratch_array(n, np.uint32),
         forms=scratch_array((steps, 2, 1 + FORMS * len(c.rates))),
         shifts=scratch_array(len(c.scale)),
         latest=scratch_array((len(c.scale), 2), np.int64),
-        by_offset=scratch_array(n),
-        by_scale=scratch_array(n),
-        by_loading=scratch_array((n, m)),
-        by_moves=scratch_array((steps, 2, m, m)),
     )
     return work, ledger
 
@@ -73,7 +90,8 @@ def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
     Each section is merged in from the back, so that it works in place.
     """
     times, serials, n = ledger.times, ledger.serials, 0
-    for section, sites in enumerate(table.sections):
+    for section in range(len(stretches)):
+        sites = table.sections[section]
         first, stop = stretches[section, 0], stretches[section, 1]
         earlier, waiting = n, (stop - first) * sites.copies
         total = n + waiting
@@ -94,13 +112,32 @@ def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
     return n
 
 
-@helper
-def _combine(weights: Floats, rows: Floats, out: Floats) -> None:
-    """Set ``out = weights @ rows[:len(weights)]``."""
-    for i in range(len(out)):
-        out[i] = 0.0
-        for j in range(len(weights)):
-            out[i] += weights[j] * rows[j, i]
+@inlined
+def _put_gaussian_first(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
+    """Find each site's position in a static model; return their number."""
+    n = np.uint64(0)
+    for turn in range(2):
+        serial = np.uint64(0)
+        for section in range(len(stretches)):
+            sites = table.sections[section]
+            copies = np.uint64(sites.copies)
+            for row in _rows(stretches[section]):
+                if (cell(sites.kind, row) != GAUSSIAN) == turn:
+                    for copy in range(copies):
+                        ledger.positions[serial + copy] = n
+                        ledger.times[n] = sites.time[row]
+                        n += np.uint64(1)
+                serial += copies
+    return int(np.int64(n))
+
+
+@inlined
+def _combine(weights: Floats, rows: Any, out: Any) -> None:
+    """Set ``out = weights @ rows[:len(weights)]``, in quads."""
+    for q in range(len(out)):
+        out[q] = weights[0] * rows[0, q]
+        for j in range(1, len(weights)):
+            out[q] += weights[j] * rows[j, q]
 
 
 @inlined
@@ -109,10 +146,13 @@ def _fill(
 ) -> None:
     """Give each site its factor, its offset and its loading.
 
-    A predictor's sites share a loading for as long as their row of design is the same.
+    A predictor's sites share a loading for as long as their row of design is the same,
+    unless transitions are to be folded in.
     """
-    serial, loadings, latest = np.uint64(0), 0, ledger.latest
-    for section, sites in enumerate(table.sections):
+    serial, loadings, latest = np.uint64(0), np.uint64(0), ledger.latest
+    is_static = work.outline[0].is_static
+    for section in range(len(stretches)):
+        sites = table.sections[section]
         for k in range(len(latest)):
             latest[k, 0] = -1
         for row in _rows(stretches[section]):
@@ -131,34 +171,50 @@ def _fill(
                     offset += x[j] * c.offset[predictor, j]
                 site.offset = offset
                 prepare(site, cell(sites.known, row), c.scale[predictor])
-                if latest[predictor, 0] != loading_row:
+                site.needs_state = ledger.needs_state[predictor]
+                if is_static or latest[predictor, 0] != loading_row:
                     latest[predictor, 0], latest[predictor, 1] = loading_row, loadings
                     z = sites.loading_design[loading_row]
-                    _combine(z, c.loading[predictor], work.loadings[loadings])
-                    loadings += 1
+                    rows = quads(ledger.loading[predictor])
+                    _combine(z, rows, quads(work.loadings[loadings]))
+                    loadings += np.uint64(1)
                 site.loading = latest[predictor, 1]
 
 
 @inlined
-def _connect(
-    n: int, now: float, forms: Integers, c: Coefficients, work: Work, ledger: Ledger
-) -> int:
+def _response(link: Any, gap: float) -> float:
+    """Return an entry of a static model's transition."""
+    return gap if link.form == LINEAR else 0.5 * gap * gap
+
+
+@inlined
+def _fold(n: int, start: float, work: Work, ledger: Ledger) -> None:
+    """Make each site load on the first state, and leave in `times` the gap from it."""
+    links = work.entries[: work.outline[0].links]
+    for s in range(n):
+        site, gap = work.sites[s], max(ledger.times[s] - start, 0.0)
+        site.step, ledger.times[s], loading = 0, gap, work.loadings[site.loading]
+        for link in links:  # in order of rows, so that it works in place
+            loading[link.column] += _response(link, gap) * loading[link.row]
+
+
+@inlined
+def _connect(n: int, now: float, rates: Floats, work: Work, ledger: Ledger) -> int:
     """Find the transition that leads to each site; return how many differ.
 
     With no rates, time runs in whole steps, and every step has a site.
     """
-    m, steps, last_gap = len(c.initial_mean), 0, -1.0
+    entries, steps, last_gap = work.entries[: work.outline[0].entries], 0, -1.0
     for s in range(n):
         gap, now = ledger.times[s] - now, ledger.times[s]
-        if gap > 0 and (not steps or (gap != last_gap and len(c.rates))):
+        if gap > 0 and (not steps or (gap != last_gap and len(rates))):
             steps, last_gap = steps + 1, gap
-            of_gap = ledger.forms[steps]
-            fill_forms(of_gap, gap, c.rates)
-            for i in range(m):
-                for j in range(m):
-                    move, noise = forms[0, i, j], forms[1, i, j]
-                    work.moves[steps, 0, i, j] = c.transition[i, j] * of_gap[0, move]
-                    work.moves[steps, 1, i, j] = c.state_cov[i, j] * of_gap[0, noise]
+            move, of_gap = work.moves[steps], ledger.forms[steps]
+            fill_forms(of_gap, gap, rates)
+            clear(move, len(move))
+            for entry in entries:
+                value = entry.coefficient * of_gap[0, entry.form]
+                move[entry.layer, entry.row, entry.column] = value
         work.sites[s].step = steps if gap > 0 else 0
     return steps
 
@@ -173,36 +229,63 @@ def lay_out(
         for j in range(c.shift.shape[1]):
             shift += table.shared_design[history.shared_row, j] * c.shift[predictor, j]
         ledger.shifts[predictor] = shift
-    n = _merge(table.stretches[h], table, ledger)
-    _fill(table.stretches[h], table, c, work, ledger)
-    steps = _connect(n, _start(history, table, c, work), table.forms, c, work, ledger)
-    factors = 0
+    outline, stretches, steps = work.outline[0], table.stretches[h], 0
+    if outline.is_static:
+        n = _put_gaussian_first(stretches, table, ledger)
+    else:
+        n = _merge(stretches, table, ledger)
+    _fill(stretches, table, c, work, ledger)
+    start = _start(history, table, c, work)
+    if outline.is_static:
+        _fold(n, start, work, ledger)
+    else:
+        steps = _connect(n, start, c.rates, work, ledger)
+    factors = settled = 0
     for s in range(n):
-        work.approximated[factors] = s
+        work.approximated[np.uint64(factors)] = s
         factors += is_approximated(work.sites[s].kind)
+        settled += settled == s and work.sites[s].kind == GAUSSIAN
+    outline.settled = settled
     return n, factors, steps
 
 
 @inlined
-def _pass_back_moves(
-    steps: int, forms: Integers, c: Coefficients, ledger: Ledger, gradient: Coefficients
+def _pass_back_states(
+    steps: int, work: Work, ledger: Ledger, gradient: Coefficients
 ) -> None:
-    m = len(c.initial_mean)
-    for step in range(1, steps + 1):
-        of_gap = ledger.forms[step]
-        for i in range(m):
-            for j in range(m):
-                by_move = ledger.by_moves[step, 0, i, j]
-                by_noise = ledger.by_moves[step, 1, i, j]
-                move, noise = np.uint64(forms[0, i, j]), np.uint64(forms[1, i, j])
-                gradient.transition[i, j] += by_move * of_gap[0, move]
-                gradient.state_cov[i, j] += by_noise * of_gap[0, noise]
-                if move > FORMS:  # of a rate other than zero
-                    by_rate = by_move * c.transition[i, j] * of_gap[1, move]
-                    gradient.rates[(forms[0, i, j] - 1) // FORMS] += by_rate
-                if noise > FORMS:
-                    by_rate = by_noise * c.state_cov[i, j] * of_gap[1, noise]
-                    gradient.rates[(forms[1, i, j] - 1) // FORMS] += by_rate
+    """Add the derivatives by the first state's law, and by the moves."""
+    m = len(gradient.initial_mean)
+    for i in range(m):
+        gradient.initial_mean[i] = work.by_start[m, i]
+        for j in range(m):
+            gradient.initial_cov[i, j] = work.by_start[i, j]
+    for entry in work.entries[: work.outline[0].entries]:
+        if not entry.varies:
+            continue
+        by_coefficient = by_rate = 0.0
+        for step in range(1, steps + 1):
+            by_entry = work.by_moves[step, entry.layer, entry.row, entry.column]
+            by_coefficient += by_entry * ledger.forms[step, 0, entry.form]
+            by_rate += by_entry * ledger.forms[step, 1, entry.form]
+        out = gradient.transition if entry.layer == TRANSITION else gradient.state_cov
+        out[entry.row, entry.column] = by_coefficient
+        if entry.form > FORMS:  # of a rate other than zero
+            gradient.rates[(entry.form - 1) // FORMS] += by_rate * entry.coefficient
+
+
+@inlined
+def _pass_back_loading(
+    s: Any, z: Floats, work: Work, ledger: Ledger, gradient: Floats
+) -> None:
+    """Add the derivatives by one predictor's loadings, through those of site `s`."""
+    outline, by_loading = work.outline[0], work.by_loading[work.sites[s].loading]
+    for back in range(outline.links if outline.is_static else 0):  # undo `_fold`
+        link = work.entries[outline.links - 1 - back]
+        response = _response(link, ledger.times[s])
+        by_loading[link.row] += response * by_loading[link.column]
+    for j in range(len(z)):
+        for i in range(gradient.shape[1]):
+            gradient[j, i] += z[j] * by_loading[i]
 
 
 @helper
@@ -211,35 +294,36 @@ def pass_back(
     history: Any,
     steps: int,
     table: SiteTable,
-    c: Coefficients,
     work: Work,
     ledger: Ledger,
     gradient: Coefficients,
 ) -> None:
-    """Add the ledger's derivatives to those by the coefficients."""
-    _pass_back_moves(steps, table.forms, c, ledger, gradient)
+    """Turn the work's derivatives into those by the coefficients, which start at 0."""
+    _pass_back_states(steps, work, ledger, gradient)
     stretches, by_shift, serial = table.stretches[h], ledger.shifts, np.uint64(0)
     for predictor in range(len(by_shift)):
         by_shift[predictor] = 0.0
     loadings = 0
-    for section, sites in enumerate(table.sections):
+    for section in range(len(stretches)):
+        sites = table.sections[section]
         for row in _rows(stretches[section]):
             x = sites.offset_design[cell(sites.offset_row, row)]
             for copy in range(np.uint64(sites.copies)):
                 s = ledger.positions[serial]
                 predictor = cell(sites.predictor, row) + copy
                 serial += np.uint64(1)
-                by_offset = ledger.by_offset[s]
+                site = work.sites[s]
+                by_offset = site.by_offset
                 by_shift[predictor] += by_offset
-                gradient.scale[predictor] += ledger.by_scale[s]
+                gradient.scale[predictor] += site.by_scale
                 for j in range(len(x)):
                     gradient.offset[predictor, j] += by_offset * x[j]
-                if work.sites[s].loading == loadings:  # the first site to have it
-                    z = sites.loading_design[cell(sites.loading_row, row)]
-                    by_loading = ledger.by_loading[loadings]
-                    for j in range(len(z)):
-                        add(gradient.loading[predictor, j], z[j], by_loading)
+                if site.loading == loadings:  # the first site to have it
                     loadings += 1
+                    if site.needs_state:
+                        z = sites.loading_design[cell(sites.loading_row, row)]
+                        out = gradient.loading[predictor]
+                        _pass_back_loading(s, z, work, ledger, out)
     for predictor in range(len(by_shift)):
         for j in range(gradient.shift.shape[1]):
             shared = table.shared_design[history.shared_row, j]

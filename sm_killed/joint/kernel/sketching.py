@@ -1,0 +1,103 @@
+"""What the draws add to the gradient of a Gaussian model.
+
+By Stein's identity the true gradient is a Gaussian model's, averaged over the slopes
+that the pseudo-observations miss. It is quadratic in them, so a *sketch* of the draws
+with the same covariance suffices, and its effect is a mean of products of the changes
+that it makes in the filter's and the smoother's means. Those share the filter's gains.
+"""
+
+from .compiling import clear, helper, inlined
+from .factors import GAUSSIAN, is_approximated
+from .lanes import mean_product, move, project, shift
+from .quads import quads
+from .records import NOISE, TRANSITION, Draws, Work
+from .rows import BACKWARD, FORWARD
+
+
+@inlined
+def _filter_changes(n: int, work: Work, draws: Draws) -> None:
+    """Find the changes in the filter's pulls."""
+    mean, spare = quads(draws.state), quads(draws.spare)
+    clear(mean, len(mean))
+    for s in range(work.outline[0].settled, n):
+        site, pulls = work.sites[s], quads(draws.pulls[s])
+        if site.step:
+            move(work, site.step, FORWARD, mean, spare)
+            mean, spare = spare, mean
+        for q in range(len(pulls)):
+            pulls[q] = -site.gain * project(work.loadings[site.loading], mean, q)
+            if is_approximated(site.kind):
+                pulls[q] += site.kept * quads(draws.slope_sketch[s])[q]
+            shift(mean, q, work.cross[s], pulls[q])
+
+
+@inlined
+def _smooth_changes(n: int, work: Work, draws: Draws) -> None:
+    """Add what depends on the changes in the score alone.
+
+    The change that they make in the state after the settled sites is left in
+    ``draws.last_state``.
+    """
+    score, spare = quads(draws.state), quads(draws.spare)
+    outline, m = work.outline[0], len(score)
+    clear(score, m)
+    for s in range(n - 1, outline.settled - 1, -1):
+        site, pulls = work.sites[s], quads(draws.pulls[s])
+        for q in range(len(pulls)):
+            pulls[q] -= site.gain * project(work.cross[s], score, q)
+            shift(score, q, work.loadings[site.loading], pulls[q])
+        if site.kind == GAUSSIAN:
+            site.by_scale += 0.5 * mean_product(pulls, pulls)
+        if site.step:
+            for entry in work.entries[: outline.entries]:
+                if entry.varies and entry.layer == NOISE:
+                    product = mean_product(score[entry.row], score[entry.column])
+                    by_noise = work.by_moves[site.step, NOISE]
+                    by_noise[entry.row, entry.column] += 0.5 * product
+            for i in range(m):
+                for q in range(len(pulls)):
+                    quads(draws.scores[s])[i, q] = score[i, q]
+            move(work, site.step, BACKWARD, score, spare)
+            score, spare = spare, score
+    for i in range(m):
+        for j in range(i + 1):
+            product = mean_product(score[i], score[j])
+            work.score_cov[i, j] = work.score_cov[j, i] = product
+        for q in range(score.shape[1]):
+            change = project(work.covs[outline.settled, i], score, q)
+            quads(draws.last_state)[i, q] = change
+
+
+@inlined
+def _follow_changes(n: int, work: Work, draws: Draws) -> None:
+    """Add what depends on the changes in the smoothed states."""
+    state, spare = quads(draws.last_state), quads(draws.spare)
+    outline, m = work.outline[0], len(state)
+    for s in range(outline.settled, n):
+        site, score = work.sites[s], quads(draws.scores[s])
+        if site.step:
+            for entry in work.entries[: outline.entries]:
+                if entry.varies and entry.layer == TRANSITION:
+                    product = mean_product(score[entry.row], state[entry.column])
+                    by_transition = work.by_moves[site.step, TRANSITION]
+                    by_transition[entry.row, entry.column] += product
+            move(work, site.step, FORWARD, state, spare)
+            state, spare = spare, state
+            for i in range(m):
+                for q in range(state.shape[1]):
+                    state[i, q] += project(work.moves[site.step, NOISE, i], score, q)
+        for i in range(m if site.needs_state else 0):
+            product = mean_product(quads(draws.pulls[s]), state[i])
+            work.by_loading[site.loading, i] += product
+
+
+@helper
+def add_sketch(n: int, work: Work, draws: Draws) -> None:
+    """Add the sketch's part of the derivatives, after the filter has run.
+
+    Its part for the settled sites and the start is left in ``work.score_cov``, which
+    the backward pass takes off the information when it reaches them.
+    """
+    _filter_changes(n, work, draws)
+    _smooth_changes(n, work, draws)
+    _follow_changes(n, work, draws)
