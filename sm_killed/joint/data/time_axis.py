@@ -25,6 +25,8 @@ MAX_TOTAL_STEPS = 200_000_000
 # the horizon.
 _NODES_PER_DOUBLING = 128
 _MOST_NODES_BETWEEN_HORIZONS = 255
+# Where a spacing binds, so many nodes share a rule. On a rough path, more gain nothing.
+_SPACED_NODES = 8
 
 
 class TimeAxis(ABC):
@@ -115,12 +117,18 @@ class TimeAxis(ABC):
 
     @abstractmethod
     def forecast_nodes(
-        self, horizons: Floats, lifetime: float, density: int, power: int
+        self,
+        horizons: Floats,
+        lifetime: float,
+        density: int,
+        power: int,
+        spacing: float,
     ) -> tuple[Floats, Floats, Integers]:
         """Return nodes' times and weights, and how many lie before each horizon.
 
         They thin out far ahead. A quadrature has `density` nodes to a typical
-        `lifetime`, and as many for each doubling of the horizon after it.
+        `lifetime`, and as many for each doubling of the horizon after it. It
+        has more where they would lie further apart than `spacing`, which widens too.
         """
 
     @abstractmethod
@@ -195,7 +203,12 @@ class Steps(TimeAxis):
         return interval, steps, np.ones(len(steps))
 
     def forecast_nodes(
-        self, horizons: Floats, lifetime: float, density: int, power: int
+        self,
+        horizons: Floats,
+        lifetime: float,
+        density: int,
+        power: int,
+        spacing: float,
     ) -> tuple[Floats, Floats, Integers]:
         reach, each = horizons[-1], _NODES_PER_DOUBLING
         doublings = np.arange(1, max(np.log2(max(reach, 1) / each), 1))
@@ -279,13 +292,24 @@ class Continuous(TimeAxis):
         return gauss_legendre(low, high, counts, power)
 
     def forecast_nodes(
-        self, horizons: Floats, lifetime: float, density: int, power: int
+        self,
+        horizons: Floats,
+        lifetime: float,
+        density: int,
+        power: int,
+        spacing: float,
     ) -> tuple[Floats, Floats, Integers]:
         reach = horizons[-1]
         doublings = np.arange(np.log2(max(reach, lifetime) / lifetime))
         cuts = np.union1d(np.append(lifetime * 2.0**doublings, 0.0), horizons)
+        # Few live for several lifetimes, so each doubling then has half as many.
+        spacings = spacing * np.maximum(cuts[:-1] / lifetime, 1) ** 2
+        spaced = np.diff(cuts) / spacings
+        parts = np.maximum(np.ceil(spaced / _SPACED_NODES), 1).astype(np.int64)
+        cuts = _cut_evenly(cuts, parts)
         share = np.diff(cuts) / np.maximum(cuts[1:], min(reach, lifetime))
-        counts = np.maximum(np.ceil(density * share - 1e-6), 2).astype(np.int64)
+        counts = np.maximum(density * share, np.repeat(spaced / parts, parts))
+        counts = np.maximum(np.ceil(counts - 1e-6), 2).astype(np.int64)
         counts[:1] = np.maximum(counts[:1], 4)  # the baseline may be singular at 0
         counts = np.minimum(counts, _MOST_NODES_BETWEEN_HORIZONS)
         piece, times, weights = gauss_legendre(cuts[:-1], cuts[1:], counts, power)
@@ -296,6 +320,13 @@ class Continuous(TimeAxis):
     ) -> tuple[Floats, Floats]:
         of_gaps = evaluate_forms(gaps, c.rates)[:, forms]
         return c.transition * of_gaps[:, 0], c.state_cov * of_gaps[:, 1]
+
+
+def _cut_evenly(cuts: Floats, parts: Integers) -> Floats:
+    """Return the cuts that divide each piece into so many equal parts."""
+    place = ranges(np.zeros_like(parts), parts)
+    steps = np.repeat(np.diff(cuts) / parts, parts)
+    return np.append(np.repeat(cuts[:-1], parts) + place * steps, cuts[-1])
 
 
 STEPS, CONTINUOUS = Steps(), Continuous()

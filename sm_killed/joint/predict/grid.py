@@ -53,6 +53,7 @@ class Grid:
             layout.lifetime,
             density * (_FOR_JUMPS if jumps else 1),
             posterior.rule.power,
+            posterior.spacing,
         )
         return cls(posterior, horizons, times, weights, before)
 

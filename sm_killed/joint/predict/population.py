@@ -85,7 +85,7 @@ def _patterns(posterior: Posterior) -> tuple[Integers, Floats]:
 def _log_survival(
     posterior: Posterior, who: Integers, at: Floats, patterns: int
 ) -> Floats:
-    rule = posterior.rule._replace(nodes=max(posterior.nodes, _NODES))
+    rule = posterior.rule_of(max(posterior.nodes, _NODES))
     unmeasured = posterior.panel.obs_start[who]
     histories = posterior.builder.histories(rule, who, at, obs_stop=unmeasured)
     histories.records["seed"] = who

@@ -23,6 +23,12 @@ WINDOW = 128
 _MILD = 0.05  # an SD of the log importance weights, below which Gaussian moments stand
 _FILTERING_PAIRS, _SMOOTHING_PAIRS = 512, 2048  # filtering has a history for each time
 _MOST_PAST_NODES = 12  # the hazard's integral matters less here than in the fit
+# But where noise moves the log hazard far between nodes, the hazard comes in spikes
+# that they miss. So their spacing is halved until the noise adds no more than this
+# variance, which keeps the error in a probability within about 0.003.
+_VARIANCE_BETWEEN_NODES, _MOST_HALVINGS = 0.4, 10
+# The most that this puts in a rule: for the past, and where the integral is the answer.
+_MOST_SPIKY_PAST_NODES, _MOST_SPIKY_NODES = 96, 255
 _CHUNK = 20_000  # histories at a time
 
 
@@ -68,10 +74,26 @@ class Posterior:
         return SiteBuilder(self.spec, self.panel)
 
     @cached_property
+    def spacing(self) -> float:
+        """The longest time between nodes that the noise in the log hazard allows."""
+        spec, c = self.spec, self.coefficients
+        if not (spec.layout.axis.needs_quadrature and c.state_cov.any()):
+            return np.inf
+        gaps = spec.layout.lifetime / 2.0 ** np.arange(_MOST_HALVINGS + 1)
+        loadings, noise = self.hazard_loadings, spec.transitions(c, gaps)[1]
+        added = np.einsum("ci,gij,cj->gc", loadings, noise, loadings).max(axis=1)
+        halvings = np.count_nonzero(added[:-1] > _VARIANCE_BETWEEN_NODES)
+        return float(gaps[halvings]) if halvings else np.inf
+
+    @cached_property
     def rule(self) -> Rule:
         """The quadrature for the past."""
-        nodes = min(self.nodes, _MOST_PAST_NODES)
-        return self.spec.first_rule(self.params)._replace(nodes=nodes)
+        return self.rule_of(min(self.nodes, _MOST_PAST_NODES), _MOST_SPIKY_PAST_NODES)
+
+    def rule_of(self, least: int, most: int = _MOST_SPIKY_NODES) -> Rule:
+        """Return a rule of `least` nodes, or up to `most` as `spacing` needs."""
+        needed = min(int(self.spec.layout.lifetime / self.spacing), most)
+        return self.spec.first_rule(self.params)._replace(nodes=max(least, needed))
 
     @property
     def hazard_loadings(self) -> Floats:
@@ -85,8 +107,10 @@ class Posterior:
         return constants if len(constants) else np.zeros(len(self.spec.causes))
 
     def at(self, params: Floats) -> "Posterior":
-        """Return the same histories under other parameters."""
-        return replace(self, params=params)
+        """Return the same histories, with the same `spacing`, at nearby parameters."""
+        nearby = replace(self, params=params)
+        vars(nearby)["spacing"] = self.spacing
+        return nearby
 
     def log_hazard(
         self, subjects: Integers, times: Floats, known: Floats | None = None

@@ -23,7 +23,7 @@ from .posterior import Posterior
 MAX_ROWS = 100_000_000
 _CHUNK_ROWS = 300_000
 _STAGES = 7  # each doubles the time followed
-_NODES = 64  # in each stage, within each of which the hazard is held level
+_NODES = 64  # at least, in each stage; about each, the hazard is held level
 _MOST_TRIES = 2**16  # for one subject to survive to its entry
 
 
@@ -64,7 +64,8 @@ def simulate(
     censor = _end_of_follow_up(panel, copied, censor, generator)
 
     frames, done = [], np.zeros(len(copied), dtype=bool)
-    size, tries = 1 + _CHUNK_ROWS * len(panel) // len(panel.rows), 1
+    rows = _CHUNK_ROWS * _NODES // posterior.rule_of(_NODES).nodes
+    size, tries = 1 + rows * len(panel) // len(panel.rows), 1
     while not done.all():  # again for those who died before their entry
         if tries > _MOST_TRIES:
             raise ValueError("Under these parameters, almost nobody survives to entry.")
@@ -115,7 +116,7 @@ def _draw_stage(
     """Draw scheduled subjects' signals and deaths, from their origins up to `stop`."""
     everyone = np.arange(len(schedule))
     histories = SiteBuilder(posterior.spec, schedule).histories(
-        posterior.rule._replace(nodes=_NODES),
+        posterior.rule_of(_NODES),
         everyone,
         stop,
         obs_stop=schedule.count_obs(everyone, stop),
