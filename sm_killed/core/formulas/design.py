@@ -237,6 +237,10 @@ class Design:
         return [Expression(factor, aliases) for factor in distinct.values()]
 
     @cached_property
+    def _dtypes(self) -> dict[Any, pd.CategoricalDtype]:
+        return {name: pd.CategoricalDtype(known) for name, known in self.levels.items()}
+
+    @cached_property
     def _marked(self) -> set[str]:
         return {name for factor in self._factors for name in factor.labeled}
 
@@ -314,9 +318,12 @@ class Design:
         """Return a column as labels or as numbers, whichever it held in the fit."""
         clean: Any
         if values.name in self.levels:
-            known = self.levels[values.name]
-            tables.refuse_missing(values, tables.missing(values), who)
-            clean = pd.Categorical.from_codes(_refuse_unseen(values, known, who), known)
+            dtype = self._dtypes[values.name]
+            codes = _positions(values, dtype.categories)
+            if (codes < 0).any():
+                tables.refuse_missing(values, tables.missing(values), who)
+                _refuse_unseen(values, self.levels[values.name], who)
+            clean = pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
         else:
             clean = tables.numbers(values, who)
             # Whole numbers label their categories as 2, not 2.0.
@@ -439,12 +446,17 @@ def _width(value: Any) -> int:
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
+def _positions(values: pd.Series, known: pd.Index) -> tables.Integers:
+    """Return each label's position among those known; -1 if it is new or missing."""
+    codes, found = pd.factorize(values)
+    return np.append(known.get_indexer(np.asarray(found, dtype=object)), -1)[codes]
+
+
 def _refuse_unseen(
     values: pd.Series, known: list[Any], who: ArrayLike | None
 ) -> tables.Integers:
     """Return each label's position among those known."""
-    codes, found = pd.factorize(values)
-    positions = pd.Index(known).get_indexer(np.asarray(found, dtype=object))[codes]
+    positions = _positions(values, pd.Index(known))
     remedy = f"The fitted labels are {', '.join(map(repr, known[:12]))}."
     tables.refuse(values, positions < 0, "has labels not seen in the fit", remedy, who)
     return positions
