@@ -6,6 +6,7 @@ runs old code or raises, as does a file that a full disk cut short. A kernel tha
 not in the cache says so, since compiling it takes far longer than a fit.
 """
 
+import gc
 import hashlib
 import inspect
 import sys
@@ -73,4 +74,10 @@ class AnnouncingCompiler(Compiler):
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         _announce()
-        return super().compile_extra(func)
+        was_collecting = gc.isenabled()
+        gc.disable()  # it would scan the compiler's objects again and again
+        try:
+            return super().compile_extra(func)
+        finally:
+            if was_collecting:
+                gc.enable()

@@ -17,11 +17,12 @@ from .records import MAX_STATES
 _HELPER: dict[str, Any] = {
     "_nrt": False,
     "error_model": "numpy",
+    "no_rewrites": True,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "pipeline_class": HelperCompiler,
 }
-helper = numba.njit(fastmath={"contract"}, **_HELPER)
+helper = numba.njit(fastmath={"contract"}, forceinline=False, **_HELPER)
 inlined = numba.njit(fastmath={"contract", "nsz"}, forceinline=True, **_HELPER)
 _VECTORIZED: dict[str, Any] = _HELPER | {"pipeline_class": VectorizingCompiler}
 vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_VECTORIZED)

@@ -39,6 +39,10 @@ class _RolledLibrary(_HelperLibrary):
         loop = module.add_metadata([whole, scalar])
         loop.operands = (loop, whole, scalar)  # a loop's hints start with themselves
         for function in module.functions:
+            if function.blocks:
+                set.add(function.attributes, '"no-builtins"')  # no loop becomes memmove
+                if "alwaysinline" not in function.attributes:
+                    function.attributes.add("noinline")
             for block in function.blocks:
                 if block.terminator.opname == "br":  # any may close a loop
                     block.terminator.set_metadata("llvm.loop", loop)
