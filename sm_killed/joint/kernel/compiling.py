@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...core.tables import Floats
+from .bare import Bare, assemble, item_size, parts
 from .linking import HelperCompiler, VectorizingCompiler
 from .quads import WIDTH
 from .records import MAX_STATES
@@ -17,7 +18,6 @@ from .records import MAX_STATES
 _HELPER: dict[str, Any] = {
     "_nrt": False,
     "error_model": "numpy",
-    "no_rewrites": True,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "pipeline_class": HelperCompiler,
@@ -30,24 +30,14 @@ vectorized = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_VECTORIZED)
 
 def _on_stack(typing_context: Any, shape: Any) -> Any:
     """Reserve a vector or matrix on the stack; LLVM keeps a small one in registers."""
-    kind = numba.types.Array(numba.float64, len(shape), "C")
+    kind = Bare(numba.float64, len(shape))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = context.get_data_type(numba.float64)
-        sizes = cgutils.unpack_tuple(builder, arguments[0])
-        item = context.get_constant(numba.intp, 8)
-        array = context.make_array(kind)(context, builder)
         room = cgutils.alloca_once(builder, double, size=MAX_STATES ** len(shape))
         room.align = 8 * WIDTH
-        context.populate_array(
-            array,
-            data=room,
-            shape=sizes,
-            strides=[*(builder.mul(size, item) for size in sizes[1:]), item],
-            itemsize=item,
-            meminfo=None,
-        )
-        return array._getvalue()
+        sizes = cgutils.unpack_tuple(builder, arguments[0])
+        return assemble(context, builder, kind, room, sizes)
 
     return kind(shape), generate
 
@@ -59,11 +49,11 @@ def _clear(typing_context: Any, array: Any, rows: Any) -> Any:
     """Set the first rows of a contiguous array to zero, with no loop to compile."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = context.make_array(array)(context, builder, arguments[0])
-        size = arguments[1]
-        for length in (*cgutils.unpack_tuple(builder, parts.shape)[1:], parts.itemsize):
+        data, shape = parts(context, builder, array, arguments[0])
+        size = arguments[1].type(item_size(array.dtype))
+        for length in (arguments[1], *shape[1:]):
             size = builder.mul(size, length)
-        cgutils.memset(builder, parts.data, size, 0)
+        cgutils.memset(builder, data, size, 0)
 
     return (numba.void(array, numba.intp), generate) if array.layout == "C" else None
 

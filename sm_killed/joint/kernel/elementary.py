@@ -11,18 +11,23 @@ _ROUNDER = 1.5 * 2.0**52  # adding it rounds a number to a whole one
 
 
 @inlined
-def exp(x: Any) -> Any:
-    """Return exp(x) for a float or a quad, with x held between -700 and 700."""
+def exp_both_ways(x: Any) -> tuple[Any, Any]:
+    """Return exp(x) and exp(-x) for a float or a quad, with x held within 700 of 0."""
     x = if_less(x, -700.0, -700.0, if_less(700.0, x, 700.0, x))
     whole = (x * (1 / _LOG_2) + _ROUNDER) - _ROUNDER
     x -= whole * _LOG_2
-    square = x * x  # the even and the odd terms of the series do not wait on each other
-    even = 1 / 24 + square * (1 / 720 + square * (1 / 40320 + square * (1 / 3628800)))
-    odd = 1 / 120 + square * (
-        1 / 5040 + square * (1 / 362880 + square * (1 / 39916800))
-    )
-    rest = (0.5 + x * (1 / 6)) + square * (even + x * odd)
-    return two_to(whole) * (1 + (x + square * rest))
+    s = x * x
+    cosh = 1 / 24 + s * (1 / 720 + s * (1 / 40320 + s * (1 / 3628800)))
+    sinh = 1 / 120 + s * (1 / 5040 + s * (1 / 362880 + s * (1 / 39916800)))
+    cosh = (1 + 0.5 * s) + (s * s) * cosh
+    sinh = x * ((1 + s * (1 / 6)) + (s * s) * sinh)
+    return two_to(whole) * (cosh + sinh), two_to(-whole) * (cosh - sinh)
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """Return the first of them; LLVM drops the other."""
+    return exp_both_ways(x)[0]
 
 
 @inlined

@@ -12,6 +12,7 @@ from .bound import solve
 from .compiling import clear, helper, inlined
 from .factors import PROBE
 from .filtering import differentiate, run_filter, settle, smooth
+from .linking import EntryCompiler
 from .records import (
     Coefficients,
     Draws,
@@ -149,11 +150,11 @@ def _integrate_each(
             pass_back(h, history, steps, table, work, ledger, gradient)
             scores = out.scores[h]
             for slope in job.jacobian:
-                change = slope.value * flat_gradient[np.uint64(slope.entry)]
-                scores[np.uint64(slope.parameter)] += change
+                change = slope.value * flat_gradient[slope.entry]
+                scores[slope.parameter] += change
 
 
-@compiled(_nrt=False)
+@compiled(_nrt=False, pipeline_class=EntryCompiler)
 def _integrate(
     histories: Any,
     start: int,

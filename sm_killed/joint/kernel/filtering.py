@@ -9,29 +9,23 @@ from compiling a function again for each literal.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ...core.tables import Floats
 from .compiling import clear, helper, inlined, on_stack
 from .factors import GAUSSIAN, first_guess, is_approximated
+from .moving import BACKWARD, FORWARD, carry
 from .records import NOISE, TRANSITION, Work
 from .rows import (
-    BACKWARD,
     FEW,
-    FORWARD,
     add_square,
     add_to,
     combine,
     copy,
     inner,
     mix,
-    move_vector,
-    multiply,
     subtract_products,
-    symmetrize,
-    transpose,
     width,
 )
 
@@ -39,30 +33,11 @@ _ONE, _TWO = np.int64(1), np.int64(2)
 
 
 @inlined
-def _carry(
-    m: int,
-    move: Floats,
-    links: Any,
-    backward: bool,
-    vector: Floats,
-    matrix: Floats,
-    spare: Floats,
-) -> None:
-    """Move a vector and a symmetric matrix over a gap."""
-    move_vector(m, move, links, backward, vector)
-    multiply(m, move, links, backward, matrix, spare)
-    transpose(m, spare, matrix)
-    multiply(m, move, links, backward, matrix, spare)
-    symmetrize(m, spare, matrix)
-
-
-@inlined
-def _forward(m: int, start: Any, stop: Any, work: Work, guess: bool) -> Any:
-    w, links = width(m), work.entries[: work.outline[0].links]
-    mean, cross = on_stack((w,)), on_stack((w,))
-    cov, spare = on_stack((w, w)), on_stack((w, w))
-    clear(cov[m:], w - m)
-    clear(spare[m:], w - m)
+def _forward(
+    m: int, start: int, stop: int, work: Work, guess: bool
+) -> tuple[float, float]:
+    w = width(m)
+    mean, cross, cov = on_stack((w,)), on_stack((w,)), on_stack((m, w))
     copy(m, work.means[start], mean)
     for i in range(m):
         copy(m, work.covs[start, i], cov[i])
@@ -70,10 +45,9 @@ def _forward(m: int, start: Any, stop: Any, work: Work, guess: bool) -> Any:
     for s in range(start, stop):
         site = work.sites[s]
         if site.step:  # predict the state
-            move = work.moves[site.step]
-            _carry(m, move[TRANSITION], links, FORWARD, mean, cov, spare)
+            carry(m, work, site.step, FORWARD, mean, cov)
             for i in range(m):
-                add_to(m, cov[i], 1.0, move[NOISE, i])
+                add_to(m, cov[i], 1.0, work.moves[site.step, NOISE, i])
 
         loading = work.loadings[site.loading]  # predict the signal
         combine(m, loading, cov, cross)
@@ -94,7 +68,7 @@ def _forward(m: int, start: Any, stop: Any, work: Work, guess: bool) -> Any:
         copy(m, cross, work.cross[s])
         add_to(m, mean, pull, cross)
         add_square(m, cov, -gain, cross)
-        after = s + np.uint64(1)
+        after = s + 1
         if site.needs_state or after == stop:
             copy(m, mean, work.means[after])
             for i in range(m):
@@ -103,7 +77,7 @@ def _forward(m: int, start: Any, stop: Any, work: Work, guess: bool) -> Any:
 
 
 @helper
-def _filter(start: Any, stop: Any, work: Work, guess: bool) -> tuple[float, float]:
+def _filter(start: int, stop: int, work: Work, guess: bool) -> tuple[float, float]:
     m = work.covs.shape[1]
     if m > FEW:
         return _forward(m, start, stop, work, guess)
@@ -117,7 +91,7 @@ def settle(work: Work) -> None:
     """Filter the settled sites, which the other passes then start from."""
     outline = work.outline[0]
     outline.quadratic, outline.log_det = _filter(
-        np.uint64(0), np.uint64(outline.settled), work, np.False_
+        np.int64(0), outline.settled, work, np.False_
     )
 
 
@@ -128,16 +102,16 @@ def run_filter(n: int, work: Work, guess: bool) -> tuple[float, float]:
     With `guess`, each non-Gaussian factor gets its first pseudo-observation on the way.
     """
     outline = work.outline[0]
-    quadratic, log_det = _filter(np.uint64(outline.settled), np.uint64(n), work, guess)
+    quadratic, log_det = _filter(outline.settled, n, work, guess)
     return outline.quadratic + quadratic, outline.log_det + log_det
 
 
 @inlined
 def _differentiate_loading(
-    m: int, s: Any, pull: float, score: Floats, bent: Floats, work: Work
+    m: int, s: int, pull: float, score: Floats, bent: Floats, work: Work
 ) -> None:
     """Add the derivatives by the loading of site `s`."""
-    site, after = work.sites[s], s + np.uint64(1)
+    site, after = work.sites[s], s + 1
     weights, by_loading = on_stack((width(m),)), work.by_loading[site.loading]
     clear(weights, width(m))
     add_to(m, weights, pull, score)
@@ -158,16 +132,17 @@ def _differentiate_cov(m: int, score: Floats, information: Floats, out: Floats) 
 
 @inlined
 def _differentiate_transition(
-    m: int, s: Any, score: Floats, information: Floats, work: Work, spare: Floats
+    m: int, s: int, score: Floats, information: Floats, work: Work
 ) -> None:
     """Add the derivatives by the transition that leads to site `s`."""
-    step, links = work.sites[s].step, work.entries[: work.outline[0].links]
-    multiply(m, work.moves[step, TRANSITION], links, FORWARD, work.covs[s], spare)
-    smoothed, shrunk = on_stack((width(m),)), on_stack((width(m),))
-    combine(m, score, spare, smoothed)
+    step, w = work.sites[s].step, width(m)
+    smoothed, shrunk, moved_cov = on_stack((w,)), on_stack((w,)), on_stack((m, w))
+    for i in range(m):
+        combine(m, work.moves[step, TRANSITION, i], work.covs[s], moved_cov[i])
+    combine(m, score, moved_cov, smoothed)
     add_to(m, smoothed, 1.0, work.means[s])
     for i in range(m):
-        combine(m, information[i], spare, shrunk)
+        combine(m, information[i], moved_cov, shrunk)
         add_to(m, work.by_moves[step, TRANSITION, i], score[i], smoothed)
         add_to(m, work.by_moves[step, TRANSITION, i], -1.0, shrunk)
 
@@ -175,14 +150,12 @@ def _differentiate_transition(
 @inlined
 def _backward(m: int, n: int, work: Work, differentiating: bool) -> None:
     w, outline = width(m), work.outline[0]
-    links, settled = work.entries[: outline.links], outline.settled
-    score, bent = on_stack((w,)), on_stack((w,))
-    information, spare = on_stack((w, w)), on_stack((w, w))
+    score, bent, information = on_stack((w,)), on_stack((w,)), on_stack((m, w))
     clear(score, w)
-    clear(information, w)
-    clear(spare[m:], w - m)
+    clear(information, m)
+    settled = outline.settled
     for back in range(n if differentiating else n - settled):
-        s = np.uint64(n - 1 - back)
+        s = n - 1 - back
         site, cross = work.sites[s], work.cross[s]
         # What later sites add to the signal's mean, and take from its variance.
         combine(m, cross, information, bent)
@@ -209,9 +182,8 @@ def _backward(m: int, n: int, work: Work, differentiating: bool) -> None:
                 by_noise = work.by_moves[site.step, NOISE]
                 _differentiate_cov(m, score, information, by_noise)
             if differentiating and outline.transition_varies:
-                _differentiate_transition(m, s, score, information, work, spare)
-            move = work.moves[site.step, TRANSITION]
-            _carry(m, move, links, BACKWARD, score, information, spare)
+                _differentiate_transition(m, s, score, information, work)
+            carry(m, work, site.step, BACKWARD, score, information)
         if differentiating and s == settled:
             for i in range(m):
                 add_to(m, information[i], -1.0, work.score_cov[i])

@@ -3,33 +3,24 @@
 from typing import Any
 
 from ...core.tables import Floats
-from .compiling import helper, inlined
+from .compiling import inlined
 from .quads import WIDTH, Quad, repeat, total
-from .records import TRANSITION, Work
-from .rows import move_quads
 
 
 @inlined
-def project(weights: Floats, states: Any, q: int) -> Quad:
+def project(m: int, weights: Floats, states: Any, q: int) -> Quad:
     """Return a weighted sum of the states, in one quad of lanes."""
     sums = weights[0] * states[0, q]
-    for i in range(1, len(states)):
+    for i in range(1, m):
         sums += weights[i] * states[i, q]
     return sums
 
 
 @inlined
-def shift(states: Any, q: int, direction: Floats, distance: Quad) -> None:
+def shift(m: int, states: Any, q: int, direction: Floats, distance: Quad) -> None:
     """Move the states along a direction, in one quad of lanes."""
-    for i in range(len(states)):
+    for i in range(m):
         states[i, q] += direction[i] * distance
-
-
-@helper
-def move(work: Work, step: int, backward: bool, states: Any, out: Any) -> None:
-    """Set `out` to the states after a transition, or after its transpose."""
-    links = work.entries[: work.outline[0].links]
-    move_quads(len(states), work.moves[step, TRANSITION], links, backward, states, out)
 
 
 @inlined

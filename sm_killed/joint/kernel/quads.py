@@ -14,6 +14,8 @@ from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
+from .bare import Bare, assemble, parts
+
 WIDTH = 4
 Quad = Any
 
@@ -39,16 +41,13 @@ class _Vector(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def _pack(builder: Any, *values: Any) -> Any:
-    vector = _VECTOR(ir.Undefined)
-    for lane, value in zip(_LANES, values, strict=True):
-        vector = builder.insert_element(vector, value, lane)
-    return vector
-
-
 @lower_cast(types.Number, _QuadType)
 def _repeat(context: Any, builder: Any, kind: Any, to: Any, value: Any) -> Any:
-    return _pack(builder, *[context.cast(builder, value, kind, _FLOAT)] * WIDTH)
+    value, empty = context.cast(builder, value, kind, _FLOAT), _VECTOR(ir.Undefined)
+    vector = builder.insert_element(empty, value, _LANES[0])
+    return builder.shuffle_vector(
+        vector, empty, ir.VectorType(_LANES[0].type, WIDTH)(0)
+    )
 
 
 def _define(function: Any, build: Any, signature: Any, of_floats: Any = None) -> None:
@@ -90,12 +89,6 @@ for _pure, _in_place, _instruction in (
 ):
     _define(_pure, _instruction, _QUAD(_QUAD, _QUAD))
     _define(_in_place, _instruction, _QUAD(_QUAD, _QUAD))
-
-
-@_operation(_QUAD(*[_FLOAT] * WIDTH))
-def pack(builder: Any, *values: Any) -> Quad:
-    """Return the quad of four floats."""
-    return _pack(builder, *values)
 
 
 @_operation(_QUAD(_QUAD))
@@ -149,22 +142,12 @@ def exponent(builder: Any, quad: Quad) -> Quad:
 
 def _quads(typing_context: Any, array: Any) -> Any:
     """View a contiguous array as quads, along its last axis."""
-    kind = types.Array(_QUAD, array.ndim, "C", aligned=False)
+    kind = Bare(_QUAD, array.ndim)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        floats = context.make_array(array)(context, builder, arguments[0])
-        view = context.make_array(kind)(context, builder)
-        *shape, length = cgutils.unpack_tuple(builder, floats.shape)
-        item = length.type(8 * WIDTH)
-        context.populate_array(
-            view,
-            data=builder.bitcast(floats.data, view.data.type),
-            shape=[*shape, builder.udiv(length, length.type(WIDTH))],
-            strides=[*cgutils.unpack_tuple(builder, floats.strides)[:-1], item],
-            itemsize=item,
-            meminfo=None,
-        )
-        return view._getvalue()
+        data, (*shape, length) = parts(context, builder, array, arguments[0])
+        shape.append(builder.udiv(length, length.type(WIDTH)))
+        return assemble(context, builder, kind, data, shape)
 
     return (kind(array), generate) if array.layout == "C" else None
 

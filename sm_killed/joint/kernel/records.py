@@ -256,16 +256,16 @@ ENTRY = np.dtype(
 
 OUTLINE = np.dtype(
     [
-        # Of the model; see `survey`. The entries start with the transition's *links*,
-        # which lie off its diagonal.
-        ("entries", np.uint32),
-        ("links", np.uint32),
+        # Of the model; see `survey`. The entries start with the transition's links.
+        ("entries", np.int64),
+        ("links", np.int64),
+        ("is_triangular", np.bool_),
         ("transition_varies", np.bool_),
         ("noise_varies", np.bool_),
         ("is_static", np.bool_),
         # Of the history in hand. The Gaussian sites that it starts with are *settled*:
         # they are filtered once, and these are their terms of the log integral.
-        ("settled", np.uint32),
+        ("settled", np.int64),
         ("quadratic", float),
         ("log_det", float),
     ],

@@ -19,6 +19,8 @@ from numba.extending import (
     type_callable,
 )
 
+from .bare import Bare
+
 
 class _Reference(types.Type):
     """A pointer to a tuple, which reads as the tuple does."""
@@ -35,6 +37,8 @@ class _Reference(types.Type):
     def member(self, position: int) -> Any:
         """Return the type of a member. A tuple within is a reference too."""
         kind = self.target[position]
+        if isinstance(kind, types.Array) and kind.layout == "C":
+            return Bare(kind.dtype, kind.ndim)
         return _Reference(kind) if isinstance(kind, types.BaseTuple) else kind
 
 

@@ -12,15 +12,16 @@ import numpy as np
 
 from ...core.tables import Floats
 from .compiling import clear, helper, inlined, on_stack, square_root
-from .elementary import exp, log_sum
-from .factors import GAUSSIAN, PROBE, factor, has_dispersion
+from .elementary import exp, exp_both_ways, log_sum
+from .factors import GAUSSIAN, MOST_LOG_RATE, POISSON, PROBE, factor, has_dispersion
 from .filtering import run_filter
-from .lanes import move, project, shift
+from .lanes import project, shift
+from .moving import BACKWARD, FORWARD, move_lanes
 from .quads import WIDTH, if_less, quads, repeat, sqrt, total
 from .records import NOISE, Draws, Job, Work, scratch_array
-from .rows import BACKWARD, FORWARD
 
 MAX_LANES = 64
+_MOST_RATE = math.exp(MOST_LOG_RATE)
 # The share of the draws that come from the wide law, and the most that it takes off the
 # pseudo-observations' precision. Batches come in fours, so the share is exact.
 _WIDE_SHARE, _MOST_WIDENING = 0.25, 0.75
@@ -65,43 +66,43 @@ def _next_normals(normals: Floats, seed: Any) -> tuple[Any, Any]:
     return quads(normals[seed >> np.uint64(48) :]), seed
 
 
-@helper
-def _add_noise(root: Floats, states: Any, normals: Floats, seed: Any) -> Any:
+@inlined
+def _add_noise(m: int, root: Floats, states: Any, normals: Floats, seed: Any) -> Any:
     """Add draws with a covariance's lower triangular root; return the next seed."""
-    for j in range(len(states)):
+    for j in range(m):
         noise, seed = _next_normals(normals, seed)
-        if root[j, j]:
-            for q in range(states.shape[1]):
-                shock = noise[q]
-                for i in range(j, len(states)):
-                    states[i, q] += root[i, j] * shock
+        for i in range(j, m):
+            weight = root[i, j]
+            for q in range(states.shape[1] if weight else 0):
+                states[i, q] += weight * noise[q]
     return seed
 
 
-@helper
-def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> Any:
+@inlined
+def _simulate_moving(
+    m: int, n: int, work: Work, draws: Draws, normals: Floats, seed: Any
+) -> Any:
     """Draw the signals' deviations from their smoothed means (thesis, Algorithm 8).
 
     A simulated series less its own smoothed mean needs only the filter's gains: its
     filtering errors run forward, and their smoothing backward. Returns the next seed.
     """
     error, spare = quads(draws.state), quads(draws.spare)
-    (m, count), settled = error.shape, work.outline[0].settled
+    count, settled = error.shape[1], work.outline[0].settled
     clear(error, m)
-    seed = _add_noise(draws.roots[0], error, normals, seed)
+    seed = _add_noise(m, draws.roots[0], error, normals, seed)
     for s in range(settled, n):
         site, loading = work.sites[s], work.loadings[work.sites[s].loading]
         if site.step:
-            move(work, site.step, FORWARD, error, spare)
-            error, spare = spare, error
-            seed = _add_noise(draws.roots[site.step], error, normals, seed)
+            move_lanes(work, site.step, FORWARD, error, spare)
+            seed = _add_noise(m, draws.roots[site.step], error, normals, seed)
         signals, pulls = quads(draws.signals[s]), quads(draws.pulls[s])
         noise, seed = _next_normals(normals, seed)
         gain, spread = site.gain, math.sqrt(site.gain * site.kept)
         for q in range(count):
-            signals[q] = signal = project(loading, error, q)
+            signals[q] = signal = project(m, loading, error, q)
             pulls[q] = pull = gain * signal + spread * noise[q]
-            shift(error, q, work.cross[s], -pull)
+            shift(m, error, q, work.cross[s], -pull)
     for i in range(m):
         for q in range(count):
             quads(draws.last_state)[i, q] = error[i, q]
@@ -113,43 +114,68 @@ def _simulate(n: int, work: Work, draws: Draws, normals: Floats, seed: Any) -> A
         signals, pulls = quads(draws.signals[s]), quads(draws.pulls[s])
         gain, var = site.gain, site.prior_var
         for q in range(count):
-            ahead = project(work.cross[s], score, q)
+            ahead = project(m, work.cross[s], score, q)
             pull = pulls[q] - gain * ahead
             signals[q] -= ahead + var * pull
-            shift(score, q, loading, pull)
+            shift(m, score, q, loading, pull)
         if site.step:
-            move(work, site.step, BACKWARD, score, spare)
-            score, spare = spare, score
-    return seed
-
-
-@helper
-def _simulate_static(
-    n: int, work: Work, draws: Draws, normals: Floats, seed: Any
-) -> Any:
-    """Do as `_simulate` where the state never moves, from its last filtered law."""
-    state = quads(draws.last_state)
-    clear(state, len(state))
-    seed = _add_noise(draws.roots[0], state, normals, seed)
-    for s in range(work.outline[0].settled, n):
-        signals, loading = quads(draws.signals[s]), work.loadings[work.sites[s].loading]
-        for q in range(len(signals)):
-            signals[q] = project(loading, state, q)
+            move_lanes(work, site.step, BACKWARD, score, spare)
     return seed
 
 
 @inlined
-def _evaluate(site: Any, z: Any, sign: float, logs: Any, out: Any) -> None:
-    """Add a site's log factor at drawn deviations to `logs`; keep its statistics."""
+def _simulate_static(
+    m: int, n: int, work: Work, draws: Draws, normals: Floats, seed: Any
+) -> Any:
+    """Do the same where the state never moves, from its last filtered law."""
+    state = quads(draws.last_state)
+    clear(state, m)
+    seed = _add_noise(m, draws.roots[0], state, normals, seed)
+    for s in range(work.outline[0].settled, n):
+        signals, loading = quads(draws.signals[s]), work.loadings[work.sites[s].loading]
+        for q in range(len(signals)):
+            signals[q] = project(m, loading, state, q)
+    return seed
+
+
+@helper
+def _simulate(
+    n: int, steps: int, work: Work, draws: Draws, normals: Floats, seed: Any
+) -> Any:
+    m = work.covs.shape[1]
+    if not steps:
+        return _simulate_static(m, n, work, draws, normals, seed)
+    if m == 1:
+        return _simulate_moving(np.int64(1), n, work, draws, normals, seed)
+    return _simulate_moving(m, n, work, draws, normals, seed)
+
+
+@inlined
+def _evaluate(site: Any, z: Any, logs: Any, out: Any) -> None:
+    """Add a site's log factor on both sides to `logs`, and keep its statistics."""
     kind, center, y, parameter = site.kind, site.center, site.value, site.parameter
-    for q in range(len(z)):
-        if kind == PROBE:
-            out[_SQUARE, q], out[_EXPONENTIAL, q] = z[q] * z[q], exp(sign * z[q])
-        else:
-            log, out[_SLOPE, q], out[_CURVATURE, q], out[_BY_DISPERSION, q] = factor(
+    if kind == POISSON:  # the commonest, whose two sides share one series
+        middle = exp(center)
+        for q in range(len(z)):
+            growths = exp_both_ways(z[q])
+            for side in range(2):
+                rate = middle * growths[side]
+                rate = out[side, _CURVATURE, q] = if_less(
+                    _MOST_RATE, rate, _MOST_RATE, rate
+                )
+                out[side, _SLOPE, q] = y - rate
+                logs[side, q] += y * (center + (1.0 - 2 * side) * z[q]) - rate
+        return
+    for side in range(2):
+        sign, kept = 1.0 - 2 * side, out[side]
+        for q in range(len(z)):
+            if kind == PROBE:
+                kept[_SQUARE, q], kept[_EXPONENTIAL, q] = z[q] * z[q], exp(sign * z[q])
+                continue
+            log, kept[_SLOPE, q], kept[_CURVATURE, q], kept[_BY_DISPERSION, q] = factor(
                 kind, y, parameter, center + sign * z[q]
             )
-            logs[q] += log
+            logs[side, q] += log
 
 
 @helper
@@ -167,9 +193,7 @@ def _weigh(n: int, work: Work, draws: Draws, widening: float, log_ratio: float) 
         site, z = work.sites[s], quads(draws.signals[s])
         if site.kind == GAUSSIAN:
             continue
-        for side in range(2):
-            statistics = quads(draws.statistics[s, side])
-            _evaluate(site, z, 1.0 - 2 * side, logs[side], statistics)
+        _evaluate(site, z, logs, quads(draws.statistics[s]))
         if site.kind != PROBE:
             slope, half = site.slope, 0.5 * draws.precisions[s]
             for q in range(len(z)):
@@ -196,6 +220,16 @@ def _exponentiate(draws: Draws, level: float, normals: Floats, seed: Any) -> Any
             signed_roots[side, q] = if_less(signs[q], 0.0, -root, root)
             quads(draws.unit_sketch)[q] += signed_roots[side, q]
     return seed
+
+
+@inlined
+def _add_moments(draws: Draws, moments: Any) -> None:
+    """Add up the pairs' true and Gaussian weights, their squares, and their product."""
+    true, gaussian = quads(draws.true_weights), quads(draws.gaussian_weights)
+    for q in range(len(gaussian)):
+        a, b = true[0, q] + true[1, q], 2 * gaussian[q]
+        for k, moment in enumerate((a, b, a * a, b * b, a * b)):
+            moments[k] += moment
 
 
 @inlined
@@ -330,32 +364,27 @@ def sample(
     lanes, weights = len(draws.linear), draws.true_weights
     batches, needs_moments = job.pairs // lanes, job.differentiate or job.probing
     level = -np.inf
-    true = gaussian = true_square = gaussian_square = product = 0.0
+    moments = quads(on_stack((5 * WIDTH,)))
+    clear(moments, 5)
     for batch in range(batches):
         turns_wide = batch == (1 - _WIDE_SHARE) * batches
         if turns_wide:
             _propose(n, factors, work, draws, 1 - widening)
-        if steps:
-            seed = _simulate(n, work, draws, job.normals, seed)
-        else:
-            if batch == 0 or turns_wide:
-                square_root(work.covs[n], draws.roots[0])
-            seed = _simulate_static(n, work, draws, job.normals, seed)
+        if not steps and (batch == 0 or turns_wide):
+            square_root(work.covs[n], draws.roots[0])
+        seed = _simulate(n, steps, work, draws, job.normals, seed)
         _weigh(n, work, draws, widening, narrow - wide)
         if batch == 0:  # factor out the leading term, as in (6.13)
             for i in range(lanes):
                 level = max(level, weights[0, i], weights[1, i])
         seed = _exponentiate(draws, level, job.normals, seed)
-        for i in range(lanes):
-            a, b = weights[0, i] + weights[1, i], 2 * draws.gaussian_weights[i]
-            true, gaussian, product = true + a, gaussian + b, product + a * b
-            true_square, gaussian_square = true_square + a * a, gaussian_square + b * b
+        _add_moments(draws, moments)
         if len(kept):
             _keep(work.means[n], draws, kept[2 * batch * lanes :])
         if needs_moments:
             _accumulate(n, work, draws)
 
-    means = on_stack((4,))
+    true, gaussian, means = total(moments[0]), total(moments[1]), on_stack((4,))
     for s in range(work.outline[0].settled, n if needs_moments else 0):
         site, sums = work.sites[s], quads(draws.sums[s])
         if site.kind == GAUSSIAN:
@@ -368,6 +397,6 @@ def sample(
         elif job.probing:
             _correct_probe(site, means, trust, probes[site.source])
     # The log of a ratio of sums, less its bias, and its variance, to second order.
-    a, b = true_square / true**2, gaussian_square / gaussian**2
-    variance = max(a + b - 2 * product / (true * gaussian), 0.0)
+    a, b = total(moments[2]) / (true * true), total(moments[3]) / (gaussian * gaussian)
+    variance = max(a + b - 2 * total(moments[4]) / (true * gaussian), 0.0)
     return narrow + level + math.log(true / gaussian) + 0.5 * (a - b), variance

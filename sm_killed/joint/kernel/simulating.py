@@ -9,6 +9,7 @@ from ...core.parallel import compiled
 from ...core.tables import Floats
 from .compiling import dot, helper, square_root
 from .forecasting import MOST_LOG_HAZARD
+from .linking import EntryCompiler
 from .records import Coefficients, Ledger, SiteTable, Work
 from .references import refer
 from .sites import cell, lay_out
@@ -35,7 +36,7 @@ def _pick(hazards: Floats, total: float, rng: Any) -> int:
     return place
 
 
-@compiled
+@compiled(pipeline_class=EntryCompiler)
 def simulate_histories(
     histories: Any,
     table: SiteTable,
@@ -96,9 +97,7 @@ def simulate_histories(
             if site.section != at_risk or allowance < 0:
                 continue
             if competitor == 0:
-                width = math.exp(
-                    cell(log_widths, np.uint64(site.source // len(hazards)))
-                )
+                width = math.exp(cell(log_widths, site.source // len(hazards)))
             hazards[competitor] = math.exp(min(signal, MOST_LOG_HAZARD))
             hazards[competitor] += background[competitor] * width
             competitor += 1

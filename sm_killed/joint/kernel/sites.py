@@ -7,6 +7,7 @@ import numpy as np
 from ...core.tables import Floats, Integers
 from .compiling import clear, helper, inlined
 from .factors import GAUSSIAN, is_approximated, prepare
+from .moving import BACKWARD, FORWARD, find_link
 from .quads import quads
 from .records import (
     ENTRY,
@@ -28,7 +29,6 @@ def allocate(n: int, c: Coefficients) -> tuple[Work, Ledger]:
     """Return scratch space for histories of up to `n` sites."""
     m, n = len(c.initial_mean), max(n, 1)
     w, steps = padded_width(m), n + 1 if len(c.rates) else 2
-    # Positions are unsigned, which spares numba a test for counting from the end.
     work = Work(
         outline=scratch_array(1, OUTLINE),
         entries=scratch_array(2 * m * m, ENTRY),
@@ -73,14 +73,9 @@ def _start(history: Any, table: SiteTable, c: Coefficients, work: Work) -> float
 
 
 @inlined
-def cell(column: Any, row: Any) -> Any:
+def cell(column: Any, row: int) -> Any:
     """Return a row's entry in a column, which may have one for all rows."""
-    return column[row if len(column) > 1 else np.uint64(0)]
-
-
-@inlined
-def _rows(stretch: Integers) -> range:
-    return range(np.uint64(stretch[0]), np.uint64(stretch[1]))
+    return column[row if len(column) > 1 else 0]
 
 
 @inlined
@@ -96,15 +91,15 @@ def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
         earlier, waiting = n, (stop - first) * sites.copies
         total = n + waiting
         for row in range(stop - 1, first - 1, -1):
-            time = sites.time[np.uint64(row)]
-            while earlier and times[np.uint64(earlier - 1)] > time:
+            time = sites.time[row]
+            while earlier and times[earlier - 1] > time:
                 earlier -= 1
-                here, there = np.uint64(earlier), np.uint64(earlier + waiting)
+                here, there = earlier, earlier + waiting
                 times[there], serials[there] = times[here], serials[here]
             left = waiting - sites.copies
             while waiting > left:
                 waiting -= 1
-                there = np.uint64(earlier + waiting)
+                there = earlier + waiting
                 times[there], serials[there] = time, n + waiting
         n = total
     for s in range(n):
@@ -115,24 +110,24 @@ def _merge(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
 @inlined
 def _put_gaussian_first(stretches: Integers, table: SiteTable, ledger: Ledger) -> int:
     """Find each site's position in a static model; return their number."""
-    n = np.uint64(0)
+    n = 0
     for turn in range(2):
-        serial = np.uint64(0)
+        serial = 0
         for section in range(len(stretches)):
             sites = table.sections[section]
-            copies = np.uint64(sites.copies)
-            for row in _rows(stretches[section]):
+            copies = sites.copies
+            for row in range(stretches[section, 0], stretches[section, 1]):
                 if (cell(sites.kind, row) != GAUSSIAN) == turn:
                     for copy in range(copies):
                         ledger.positions[serial + copy] = n
                         ledger.times[n] = sites.time[row]
-                        n += np.uint64(1)
+                        n += 1
                 serial += copies
-    return int(np.int64(n))
+    return n
 
 
 @inlined
-def _combine(weights: Floats, rows: Any, out: Any) -> None:
+def _combine(weights: Floats, rows: int, out: Any) -> None:
     """Set ``out = weights @ rows[:len(weights)]``, in quads."""
     for q in range(len(out)):
         out[q] = weights[0] * rows[0, q]
@@ -149,22 +144,22 @@ def _fill(
     A predictor's sites share a loading for as long as their row of design is the same,
     unless transitions are to be folded in.
     """
-    serial, loadings, latest = np.uint64(0), np.uint64(0), ledger.latest
+    serial, loadings, latest = 0, 0, ledger.latest
     is_static = work.outline[0].is_static
     for section in range(len(stretches)):
         sites = table.sections[section]
         for k in range(len(latest)):
             latest[k, 0] = -1
-        for row in _rows(stretches[section]):
+        for row in range(stretches[section, 0], stretches[section, 1]):
             x = sites.offset_design[cell(sites.offset_row, row)]
             loading_row = cell(sites.loading_row, row)
-            for copy in range(np.uint64(sites.copies)):
+            for copy in range(sites.copies):
                 s = ledger.positions[serial]
                 predictor = cell(sites.predictor, row) + copy
-                serial += np.uint64(1)
+                serial += 1
                 site = work.sites[s]
                 site.section = section
-                site.source = row * np.uint64(sites.copies) + copy
+                site.source = row * sites.copies + copy
                 site.kind, site.value = cell(sites.kind, row), cell(sites.value, row)
                 offset = ledger.shifts[predictor]
                 for j in range(len(x)):
@@ -177,25 +172,25 @@ def _fill(
                     z = sites.loading_design[loading_row]
                     rows = quads(ledger.loading[predictor])
                     _combine(z, rows, quads(work.loadings[loadings]))
-                    loadings += np.uint64(1)
+                    loadings += 1
                 site.loading = latest[predictor, 1]
 
 
 @inlined
-def _response(link: Any, gap: float) -> float:
-    """Return an entry of a static model's transition."""
-    return gap if link.form == LINEAR else 0.5 * gap * gap
+def _move_row(work: Work, gap: float, backward: bool, row: Floats) -> None:
+    """Apply a static model's transition over a gap, or its transpose, to a row."""
+    for turn in range(work.outline[0].links):
+        i, k, form = find_link(work, turn, backward)
+        row[i] += (gap if form == LINEAR else 0.5 * gap * gap) * row[k]
 
 
 @inlined
 def _fold(n: int, start: float, work: Work, ledger: Ledger) -> None:
     """Make each site load on the first state, and leave in `times` the gap from it."""
-    links = work.entries[: work.outline[0].links]
     for s in range(n):
         site, gap = work.sites[s], max(ledger.times[s] - start, 0.0)
         site.step, ledger.times[s], loading = 0, gap, work.loadings[site.loading]
-        for link in links:  # in order of rows, so that it works in place
-            loading[link.column] += _response(link, gap) * loading[link.row]
+        _move_row(work, gap, BACKWARD, loading)
 
 
 @inlined
@@ -204,7 +199,7 @@ def _connect(n: int, now: float, rates: Floats, work: Work, ledger: Ledger) -> i
 
     With no rates, time runs in whole steps, and every step has a site.
     """
-    entries, steps, last_gap = work.entries[: work.outline[0].entries], 0, -1.0
+    steps, last_gap = 0, -1.0
     for s in range(n):
         gap, now = ledger.times[s] - now, ledger.times[s]
         if gap > 0 and (not steps or (gap != last_gap and len(rates))):
@@ -212,7 +207,8 @@ def _connect(n: int, now: float, rates: Floats, work: Work, ledger: Ledger) -> i
             move, of_gap = work.moves[steps], ledger.forms[steps]
             fill_forms(of_gap, gap, rates)
             clear(move, len(move))
-            for entry in entries:
+            for k in range(work.outline[0].entries):
+                entry = work.entries[k]
                 value = entry.coefficient * of_gap[0, entry.form]
                 move[entry.layer, entry.row, entry.column] = value
         work.sites[s].step = steps if gap > 0 else 0
@@ -242,7 +238,7 @@ def lay_out(
         steps = _connect(n, start, c.rates, work, ledger)
     factors = settled = 0
     for s in range(n):
-        work.approximated[np.uint64(factors)] = s
+        work.approximated[factors] = s
         factors += is_approximated(work.sites[s].kind)
         settled += settled == s and work.sites[s].kind == GAUSSIAN
     outline.settled = settled
@@ -259,7 +255,8 @@ def _pass_back_states(
         gradient.initial_mean[i] = work.by_start[m, i]
         for j in range(m):
             gradient.initial_cov[i, j] = work.by_start[i, j]
-    for entry in work.entries[: work.outline[0].entries]:
+    for k in range(work.outline[0].entries):
+        entry = work.entries[k]
         if not entry.varies:
             continue
         by_coefficient = by_rate = 0.0
@@ -275,14 +272,12 @@ def _pass_back_states(
 
 @inlined
 def _pass_back_loading(
-    s: Any, z: Floats, work: Work, ledger: Ledger, gradient: Floats
+    s: int, z: Floats, work: Work, ledger: Ledger, gradient: Floats
 ) -> None:
     """Add the derivatives by one predictor's loadings, through those of site `s`."""
-    outline, by_loading = work.outline[0], work.by_loading[work.sites[s].loading]
-    for back in range(outline.links if outline.is_static else 0):  # undo `_fold`
-        link = work.entries[outline.links - 1 - back]
-        response = _response(link, ledger.times[s])
-        by_loading[link.row] += response * by_loading[link.column]
+    by_loading = work.by_loading[work.sites[s].loading]
+    if work.outline[0].is_static:
+        _move_row(work, ledger.times[s], FORWARD, by_loading)
     for j in range(len(z)):
         for i in range(gradient.shape[1]):
             gradient[j, i] += z[j] * by_loading[i]
@@ -300,18 +295,18 @@ def pass_back(
 ) -> None:
     """Turn the work's derivatives into those by the coefficients, which start at 0."""
     _pass_back_states(steps, work, ledger, gradient)
-    stretches, by_shift, serial = table.stretches[h], ledger.shifts, np.uint64(0)
+    stretches, by_shift, serial = table.stretches[h], ledger.shifts, 0
     for predictor in range(len(by_shift)):
         by_shift[predictor] = 0.0
     loadings = 0
     for section in range(len(stretches)):
         sites = table.sections[section]
-        for row in _rows(stretches[section]):
+        for row in range(stretches[section, 0], stretches[section, 1]):
             x = sites.offset_design[cell(sites.offset_row, row)]
-            for copy in range(np.uint64(sites.copies)):
+            for copy in range(sites.copies):
                 s = ledger.positions[serial]
                 predictor = cell(sites.predictor, row) + copy
-                serial += np.uint64(1)
+                serial += 1
                 site = work.sites[s]
                 by_offset = site.by_offset
                 by_shift[predictor] += by_offset
