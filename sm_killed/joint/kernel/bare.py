@@ -19,8 +19,16 @@ class Bare(types.Array):
     def __init__(self, dtype: Any, ndim: int) -> None:
         super().__init__(dtype, ndim, "C", name=f"bare({dtype}, {ndim}d)")
 
-    def copy(self, dtype: Any = None, ndim: Any = None, **_: Any) -> Any:
+    def copy(
+        self,
+        dtype: Any = None,
+        ndim: Any = None,
+        layout: Any = None,
+        readonly: Any = None,
+    ) -> Any:
         """Return the type of a row or a stretch of rows."""
+        if layout not in (None, "C") or readonly:
+            return super().copy(dtype, ndim, layout, readonly)
         return Bare(dtype or self.dtype, self.ndim if ndim is None else ndim)
 
 
@@ -64,9 +72,11 @@ def assemble(context: Any, builder: Any, kind: Bare, data: Any, shape: Any) -> A
 def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Return the pointer that an index leads to, and the shape of what lies there."""
     data, shape = parts(context, builder, signature.args[0], arguments[0])
-    kinds, indices = [signature.args[1]], [arguments[1]]
-    if isinstance(kinds[0], types.BaseTuple):
-        kinds, indices = kinds[0], cgutils.unpack_tuple(builder, indices[0])
+    kinds, indices = signature.args[1], arguments[1]
+    if isinstance(kinds, types.Integer):
+        kinds, indices = [kinds], [indices]
+    else:
+        indices = cgutils.unpack_tuple(builder, indices)
     offset = context.cast(builder, indices[0], kinds[0], types.intp)
     for axis in range(1, len(shape)):
         offset = builder.mul(offset, shape[axis])

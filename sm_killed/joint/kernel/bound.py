@@ -8,6 +8,7 @@ from .compiling import helper, inlined
 from .elementary import exp
 from .factors import MOST_LOG_RATE, POISSON, expect
 from .filtering import run_filter, smooth
+from .quads import sqrt
 from .records import Job, Work
 
 _MAX_ITERATIONS = 300
@@ -35,11 +36,11 @@ def _assess(factors: int, work: Work, spread: float) -> tuple[float, float, floa
             value += site.value * site.mean - rate
             site.target_slope, site.target_precision = site.value - rate, rate
             # An upper bound on sqrt(exp(v) - 1 - v - v**2 / 2) up to v = 4.
-            weight_sd += rate * var * math.sqrt(var * (1 / 6)) * (1 + 0.25 * var)
+            weight_sd += rate * var * sqrt(var * (1 / 6)) * (1 + 0.25 * var)
         else:
             expected, residual = expect(site, site.mean, var)
             value += expected
-            weight_sd += math.sqrt(residual)
+            weight_sd += sqrt(residual)
         value -= site.slope * shift - 0.5 * site.precision * (shift * shift + var)
         in_slope = site.target_slope - site.slope + site.precision * shift
         in_precision = site.target_precision - site.precision

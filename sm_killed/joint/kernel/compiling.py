@@ -1,6 +1,5 @@
 """How the kernel is compiled, and the primitives that make it fast."""
 
-import math
 from typing import Any
 
 import numba
@@ -10,7 +9,7 @@ from numba.extending import intrinsic
 from ...core.tables import Floats
 from .bare import Bare, assemble, item_size, parts
 from .linking import HelperCompiler, VectorizingCompiler
-from .quads import WIDTH
+from .quads import WIDTH, sqrt
 from .records import MAX_STATES
 
 # Helpers allocate nothing, and go without reference counts, which threads would
@@ -98,5 +97,5 @@ def square_root(cov: Floats, root: Floats) -> None:
             if i == j:
                 if not total > 1e-13 * cov[j, j]:
                     break
-                inverse = 1 / math.sqrt(total)
+                inverse = 1 / sqrt(total)
             root[i, j] = total * inverse

@@ -25,7 +25,7 @@ import numpy as np
 
 from .compiling import helper, inlined, on_stack
 from .elementary import exp, log_sum
-from .quads import WIDTH, Quad, first, if_less, quads, repeat, total
+from .quads import WIDTH, Quad, first, if_less, quads, repeat, sqrt, total
 
 GAUSSIAN, POISSON, NEGATIVE_BINOMIAL, BINOMIAL, EVENT_IN_STEP, EVENT, PROBE = range(7)
 
@@ -110,7 +110,7 @@ def expect(site: Any, mean: float, var: float) -> tuple[float, float]:
 
     Returns E log f, and the variance of what a quadratic leaves of log f.
     """
-    sd = math.sqrt(var)
+    sd = sqrt(var)
     if sd < 1e-4 or site.kind == EVENT:
         value, site.target_slope, site.target_precision, site.by_scale = _factor_at(
             site, mean

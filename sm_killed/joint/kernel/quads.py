@@ -116,12 +116,12 @@ def if_less(builder: Any, left: Quad, right: Quad, then: Quad, otherwise: Quad) 
     return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
 
 
-@_operation(_QUAD(_QUAD))
-def sqrt(builder: Any, quad: Quad) -> Quad:
-    """Return the square roots."""
-    kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.sqrt.v4f64")
-    return builder.call(function, [quad])
+@_operation(_QUAD(_QUAD), _FLOAT(_FLOAT))
+def sqrt(builder: Any, x: Any) -> Any:
+    """Return the square root, by one instruction where ``math.sqrt`` makes a call."""
+    name = "llvm.sqrt.v4f64" if x.type == _VECTOR else "llvm.sqrt.f64"
+    kind = ir.FunctionType(x.type, [x.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
 
 
 @_operation(_QUAD(_QUAD), _FLOAT(_FLOAT))

@@ -98,7 +98,7 @@ def _simulate_moving(
             seed = _add_noise(m, draws.roots[site.step], error, normals, seed)
         signals, pulls = quads(draws.signals[s]), quads(draws.pulls[s])
         noise, seed = _next_normals(normals, seed)
-        gain, spread = site.gain, math.sqrt(site.gain * site.kept)
+        gain, spread = site.gain, sqrt(site.gain * site.kept)
         for q in range(count):
             signals[q] = signal = project(m, loading, error, q)
             pulls[q] = pull = gain * signal + spread * noise[q]
@@ -334,7 +334,7 @@ def _correct_factor(
         fitted = at_mean * quads(draws.unit_sketch)[q] - site.precision * of_signal[q]
         missed[q] -= fitted
         sums += missed[q]
-    average, scale = total(sums) / lanes, lanes / math.sqrt(weight * (lanes - 1))
+    average, scale = total(sums) / lanes, lanes / sqrt(weight * (lanes - 1))
     for q in range(len(missed)):
         missed[q] = (missed[q] - average) * scale
 

@@ -127,7 +127,7 @@ def _put_gaussian_first(stretches: Integers, table: SiteTable, ledger: Ledger) -
 
 
 @inlined
-def _combine(weights: Floats, rows: int, out: Any) -> None:
+def _combine(weights: Floats, rows: Any, out: Any) -> None:
     """Set ``out = weights @ rows[:len(weights)]``, in quads."""
     for q in range(len(out)):
         out[q] = weights[0] * rows[0, q]
