@@ -3,6 +3,7 @@
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -58,6 +59,21 @@ def _clear(typing_context: Any, array: Any, rows: Any) -> Any:
 
 
 clear: Any = intrinsic(_clear)
+
+
+def _rarely(typing_context: Any, condition: Any) -> Any:
+    """Return a condition that seldom holds, so that no registers are saved for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bit = arguments[0].type
+        kind = ir.FunctionType(bit, [bit, bit])
+        expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], bit(0)])
+
+    return numba.boolean(numba.boolean), generate
+
+
+rarely: Any = intrinsic(_rarely)
 
 
 @vectorized

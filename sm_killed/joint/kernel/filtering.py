@@ -13,19 +13,18 @@ import math
 import numpy as np
 
 from ...core.tables import Floats
-from .compiling import clear, helper, inlined, on_stack
+from .compiling import clear, helper, inlined, on_stack, rarely
 from .factors import GAUSSIAN, first_guess, is_approximated
 from .moving import BACKWARD, FORWARD, carry
 from .records import NOISE, TRANSITION, Work
 from .rows import (
     FEW,
+    add_products,
     add_square,
     add_to,
     combine,
     copy,
     inner,
-    mix,
-    subtract_products,
     width,
 )
 
@@ -52,17 +51,14 @@ def _forward(
         loading = work.loadings[site.loading]  # predict the signal
         combine(m, loading, cov, cross)
         signal, var = site.offset + inner(m, loading, mean), inner(m, loading, cross)
-        if guess and is_approximated(site.kind):
+        if rarely(guess) and is_approximated(site.kind):
             first_guess(site, signal, max(var, 0.0))
 
         total = site.noise + site.precision * var  # update on the site
         inverse, error = 1 / total, site.center - signal
-        gain = site.precision * inverse
+        gain = site.precision / total
         pull = site.slope * inverse + gain * error
         quadratic += site.slope * (site.slope * var - error) * inverse - pull * error
-        det *= total
-        if not 1e-100 < det < 1e100:  # a log for each site would take most of the time
-            log_det, det = log_det + math.log(det), 1.0
         site.prior_mean, site.prior_var = signal, var
         site.gain, site.pull, site.kept = gain, pull, site.noise * inverse
         copy(m, cross, work.cross[s])
@@ -73,6 +69,9 @@ def _forward(
             copy(m, mean, work.means[after])
             for i in range(m):
                 copy(m, cov[i], work.covs[after, i])
+        det *= total
+        if rarely(not 1e-100 < det < 1e100):  # a log for each site would be slow
+            log_det, det = log_det + math.log(det), 1.0
     return 0.5 * quadratic, -0.5 * (log_det + math.log(det))
 
 
@@ -174,8 +173,7 @@ def _backward(m: int, n: int, work: Work, differentiating: bool) -> None:
 
         loading = work.loadings[site.loading]  # go back over the site
         add_to(m, score, pull, loading)
-        mix(m, bent, gain, -0.5 * weight, loading)
-        subtract_products(m, information, bent, loading)
+        add_products(m, information, weight, -gain, loading, bent)
 
         if site.step:  # and over the gap before it
             if differentiating and outline.noise_varies:

@@ -101,15 +101,20 @@ def add_square(m: int, matrix: Floats, weight: float, row: Floats) -> None:
 
 
 @inlined
-def subtract_products(m: int, matrix: Floats, left: Floats, right: Floats) -> None:
-    """Subtract the outer product of two rows, and its transpose."""
+def add_products(
+    m: int, matrix: Floats, own: float, mixed: float, row: Floats, other: Floats
+) -> None:
+    """Add ``own * row row' + mixed * (row other' + other row')``; `other` is lost."""
     if m <= FEW:
         for i in range(m):
-            for j in range(m):
-                matrix[i, j] -= left[i] * right[j] + right[i] * left[j]
+            for j in range(i + 1):
+                entry = matrix[i, j] + other[i] * (mixed * row[j])
+                entry += other[j] * (mixed * row[i])
+                matrix[i, j] = matrix[j, i] = entry + own * (row[i] * row[j])
         return
+    mix(m, other, mixed, 0.5 * own, row)
     rows = quads(matrix)
     for q in range(_count(m)):
-        of_left, of_right = quads(left)[q], quads(right)[q]
+        of_row, of_other = quads(row)[q], quads(other)[q]
         for i in range(m):
-            rows[i, q] = rows[i, q] - left[i] * of_right - right[i] * of_left
+            rows[i, q] = rows[i, q] + other[i] * of_row + row[i] * of_other

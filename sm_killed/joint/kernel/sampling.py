@@ -145,8 +145,8 @@ def _simulate(
     m = work.covs.shape[1]
     if not steps:
         return _simulate_static(m, n, work, draws, normals, seed)
-    if m == 1:
-        return _simulate_moving(np.int64(1), n, work, draws, normals, seed)
+    if m == 2:  # as in the thesis's models, whose histories are long
+        return _simulate_moving(np.int64(2), n, work, draws, normals, seed)
     return _simulate_moving(m, n, work, draws, normals, seed)
 
 
