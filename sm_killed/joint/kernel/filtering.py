@@ -28,7 +28,7 @@ from .rows import (
     width,
 )
 
-_ONE, _TWO = np.int64(1), np.int64(2)
+_ONE, _TWO, _FOUR, _SIX = map(np.int64, (1, 2, 4, 6))
 
 
 @inlined
@@ -78,6 +78,10 @@ def _forward(
 @helper
 def _filter(start: int, stop: int, work: Work, guess: bool) -> tuple[float, float]:
     m = work.covs.shape[1]
+    if m == 6:
+        return _forward(_SIX, start, stop, work, guess)
+    if m == 4:
+        return _forward(_FOUR, start, stop, work, guess)
     if m > FEW:
         return _forward(m, start, stop, work, guess)
     if m == 2:
@@ -193,7 +197,11 @@ def _backward(m: int, n: int, work: Work, differentiating: bool) -> None:
 @helper
 def _pass_backward(n: int, work: Work, differentiating: bool) -> None:
     m = work.covs.shape[1]
-    if m > FEW:
+    if m == 6:
+        _backward(_SIX, n, work, differentiating)
+    elif m == 4:
+        _backward(_FOUR, n, work, differentiating)
+    elif m > FEW:
         _backward(m, n, work, differentiating)
     elif m == 2:
         _backward(_TWO, n, work, differentiating)

@@ -37,6 +37,8 @@ _TRUE_LAW, _GAUSSIAN_LAW = range(2)
 def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
     """Return scratch space for sampling `n` sites, with `m` states."""
     lanes = min(pairs // 4, MAX_LANES)
+    # The statistics are never needed at the same time as the pulls and the scores.
+    shared = scratch_array((max(6, m + 1) * n, lanes))
     return Draws(
         roots=scratch_array((steps, m, m)),
         precisions=scratch_array(n),
@@ -44,9 +46,9 @@ def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
         spare=scratch_array((m, lanes)),
         last_state=scratch_array((m, lanes)),
         signals=scratch_array((n, lanes)),
-        pulls=scratch_array((n, lanes)),
-        scores=scratch_array((n, m, lanes)),
-        statistics=scratch_array((n, 2, 3, lanes)),
+        pulls=shared[:n],
+        scores=shared[n : (m + 1) * n].reshape(n, m, lanes),
+        statistics=shared[: 6 * n].reshape(n, 2, 3, lanes),
         true_weights=scratch_array((2, lanes)),
         gaussian_weights=scratch_array(lanes),
         signed_roots=scratch_array((2, lanes)),
