@@ -10,10 +10,13 @@ kernel computes ``log E[prod f]``, and does not know what the sites stand for.
    fixed point gives the variational lower bound (`bound`). It is stationary in the
    pseudo-observations, so its gradient is that of a Gaussian model: one backward pass
    (`filtering`).
-2. Importance sampling from that Gaussian law removes the rest of the error
-   (`sampling`).
+2. Importance sampling from that Gaussian law removes the rest of the error, from the
+   integral (`sampling`) and from its gradient (`sketching`).
 
-`records` describes the table of sites, `sites` reads it, and `entry` is the way in.
+`records` describes the table of sites, `survey` finds what a model lets the kernel
+skip, `sites` reads the table, and `entry` is the way in. The algebra is in `rows`,
+`lanes` and `moving`, on four floats at a time (`quads`, `elementary`). `compiling`,
+`linking`, `references` and `bare` make numba compile it well, and hold no statistics.
 
 References
 ----------

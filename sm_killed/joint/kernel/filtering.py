@@ -3,7 +3,7 @@
 Sites are taken one at a time, as in the univariate treatment of Durbin and Koopman
 (2012, section 6.4). `score` and `information` are their r and N.
 
-Each pass is compiled for one state, two states and any number, since a constant size
+Each pass is compiled apart for the commonest numbers of states, since a constant size
 lets LLVM unroll the loops. The constants are typed, here and elsewhere, to keep numba
 from compiling a function again for each literal.
 """
@@ -17,16 +17,7 @@ from .compiling import clear, helper, inlined, on_stack, rarely
 from .factors import GAUSSIAN, first_guess, is_approximated
 from .moving import BACKWARD, FORWARD, carry
 from .records import NOISE, TRANSITION, Work
-from .rows import (
-    FEW,
-    add_products,
-    add_square,
-    add_to,
-    combine,
-    copy,
-    inner,
-    width,
-)
+from .rows import FEW, add_products, add_square, add_to, combine, copy, inner, width
 
 _ONE, _TWO, _FOUR, _SIX = map(np.int64, (1, 2, 4, 6))
 
@@ -56,7 +47,7 @@ def _forward(
 
         total = site.noise + site.precision * var  # update on the site
         inverse, error = 1 / total, site.center - signal
-        gain = site.precision / total
+        gain = site.precision / total  # the next site waits on it, so not by `inverse`
         pull = site.slope * inverse + gain * error
         quadratic += site.slope * (site.slope * var - error) * inverse - pull * error
         site.prior_mean, site.prior_var = signal, var

@@ -67,7 +67,7 @@ def carry(
 
 @helper
 def move_lanes(work: Work, step: int, backward: bool, states: Any, spare: Any) -> None:
-    """Move many states, which are quads in the shape of `lanes`."""
+    """Move many states at once, laid out as in `lanes`."""
     move, outline = work.moves[step, TRANSITION], work.outline[0]
     m, count = states.shape
     if outline.is_triangular:

@@ -313,7 +313,7 @@ class Draws(NamedTuple):
     A *lane* is one antithetic pair of a batch, and its two draws are its *sides*.
     """
 
-    roots: Floats  # (steps + 1, m, m): square roots of the start and of the noise
+    roots: Floats  # (steps + 1, m, m): square roots of a start and of the noise
     precisions: (
         Floats  # (sites,): the pseudo-observations' own, while others are in use
     )

@@ -32,6 +32,8 @@ _SLOPE, _CURVATURE, _BY_DISPERSION, _DEVIATION = range(4)
 _SQUARE, _EXPONENTIAL = range(2)
 # The laws of `Draws.sums`.
 _TRUE_LAW, _GAUSSIAN_LAW = range(2)
+# The sums over all pairs of each law's weights, then of their squares and product.
+_TRUE_SQUARE, _GAUSSIAN_SQUARE, _PRODUCT, _MOMENTS = range(2, 6)
 
 
 def allocate_draws(n: int, m: int, steps: int, pairs: int) -> Draws:
@@ -144,10 +146,13 @@ def _simulate_static(
 def _simulate(
     n: int, steps: int, work: Work, draws: Draws, normals: Floats, seed: Any
 ) -> Any:
+    """Draw one batch, from the law that was last filtered; return the next seed."""
     m = work.covs.shape[1]
     if not steps:
         return _simulate_static(m, n, work, draws, normals, seed)
-    if m == 2:  # as in the thesis's models, whose histories are long
+    if m == 1:
+        return _simulate_moving(np.int64(1), n, work, draws, normals, seed)
+    if m == 2:
         return _simulate_moving(np.int64(2), n, work, draws, normals, seed)
     return _simulate_moving(m, n, work, draws, normals, seed)
 
@@ -162,10 +167,8 @@ def _evaluate(site: Any, z: Any, logs: Any, out: Any) -> None:
             growths = exp_both_ways(z[q])
             for side in range(2):
                 rate = middle * growths[side]
-                rate = out[side, _CURVATURE, q] = if_less(
-                    _MOST_RATE, rate, _MOST_RATE, rate
-                )
-                out[side, _SLOPE, q] = y - rate
+                rate = if_less(_MOST_RATE, rate, _MOST_RATE, rate)
+                out[side, _SLOPE, q], out[side, _CURVATURE, q] = y - rate, rate
                 logs[side, q] += y * (center + (1.0 - 2 * side) * z[q]) - rate
         return
     for side in range(2):
@@ -266,10 +269,8 @@ def _accumulate(n: int, work: Work, draws: Draws) -> None:
                 of_true += true[0, q] * above + true[1, q] * below
                 of_gaussian += gaussian[q] * (above + below)
             sums[_TRUE_LAW, k], sums[_GAUSSIAN_LAW, k] = of_true, of_gaussian
-        of_slope, of_signal = (
-            quads(draws.slope_sketch[s]),
-            quads(draws.signal_sketch[s]),
-        )
+        of_slope = quads(draws.slope_sketch[s])
+        of_signal = quads(draws.signal_sketch[s])
         deviation = sums[_TRUE_LAW, _DEVIATION]  # the Gaussian law's sides cancel
         for q in range(len(z)):
             above, below = statistics[0, _SLOPE, q], statistics[1, _SLOPE, q]
@@ -366,8 +367,8 @@ def sample(
     lanes, weights = len(draws.linear), draws.true_weights
     batches, needs_moments = job.pairs // lanes, job.differentiate or job.probing
     level = -np.inf
-    moments = quads(on_stack((5 * WIDTH,)))
-    clear(moments, 5)
+    moments = quads(on_stack((_MOMENTS * WIDTH,)))
+    clear(moments, _MOMENTS)
     for batch in range(batches):
         turns_wide = batch == (1 - _WIDE_SHARE) * batches
         if turns_wide:
@@ -386,7 +387,8 @@ def sample(
         if needs_moments:
             _accumulate(n, work, draws)
 
-    true, gaussian, means = total(moments[0]), total(moments[1]), on_stack((4,))
+    true, gaussian = total(moments[_TRUE_LAW]), total(moments[_GAUSSIAN_LAW])
+    means = on_stack((4,))
     for s in range(work.outline[0].settled, n if needs_moments else 0):
         site, sums = work.sites[s], quads(draws.sums[s])
         if site.kind == GAUSSIAN:
@@ -399,6 +401,7 @@ def sample(
         elif job.probing:
             _correct_probe(site, means, trust, probes[site.source])
     # The log of a ratio of sums, less its bias, and its variance, to second order.
-    a, b = total(moments[2]) / (true * true), total(moments[3]) / (gaussian * gaussian)
-    variance = max(a + b - 2 * total(moments[4]) / (true * gaussian), 0.0)
+    a = total(moments[_TRUE_SQUARE]) / (true * true)
+    b = total(moments[_GAUSSIAN_SQUARE]) / (gaussian * gaussian)
+    variance = max(a + b - 2 * total(moments[_PRODUCT]) / (true * gaussian), 0.0)
     return narrow + level + math.log(true / gaussian) + 0.5 * (a - b), variance

@@ -117,7 +117,7 @@ def _put_gaussian_first(stretches: Integers, table: SiteTable, ledger: Ledger) -
             sites = table.sections[section]
             copies = sites.copies
             for row in range(stretches[section, 0], stretches[section, 1]):
-                if (cell(sites.kind, row) != GAUSSIAN) == turn:
+                if (cell(sites.kind, row) == GAUSSIAN) == (turn == 0):
                     for copy in range(copies):
                         ledger.positions[serial + copy] = n
                         ledger.times[n] = sites.time[row]

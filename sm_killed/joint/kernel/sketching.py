@@ -107,7 +107,9 @@ def add_sketch(n: int, work: Work, draws: Draws) -> None:
     the backward pass takes off the information when it reaches them.
     """
     m = work.covs.shape[1]
-    if m == 2:  # as in the thesis's models, whose histories are long
+    if m == 1:
+        _add_sketch(np.int64(1), n, work, draws)
+    elif m == 2:
         _add_sketch(np.int64(2), n, work, draws)
     else:
         _add_sketch(m, n, work, draws)

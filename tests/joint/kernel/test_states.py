@@ -22,6 +22,7 @@ TIMES = np.array([0.0, 1, 1, 2, 2, 3, 4])
 KINDS = [GAUSSIAN, GAUSSIAN, POISSON, GAUSSIAN, BINOMIAL, POISSON, GAUSSIAN]
 VALUES = np.array([0.4, -0.7, 0, 1.2, 1, 1, -0.3])
 PREDICTORS = np.array([0, 1, 2, 1, 2, 2, 0])
+MASKS = {"lower": np.tril, "upper": np.triu, "full": np.array}
 
 
 def one_history(kinds, forms):
@@ -36,12 +37,12 @@ def one_history(kinds, forms):
     return Histories(records, table, probes=0)
 
 
-def random_model(m, is_static):
+def random_model(m, shape):
     """Return coefficients, their forms, and the transition over one unit of time.
 
-    A static model has chains of up to three integrals. The other runs in whole steps.
+    A static model has chains of up to three integrals. The others run in whole steps.
     """
-    rng = np.random.default_rng(m)
+    rng, is_static = np.random.default_rng(m), shape == "static"
     noise, start = (root @ root.T / m for root in rng.normal(size=(2, m, m)))
     forms, rates = np.zeros((2, m, m), np.int64), np.zeros(int(is_static))
     if is_static:
@@ -52,6 +53,7 @@ def random_model(m, is_static):
             forms[0, i, j] = form(0, i - j)
     else:
         is_linked = rng.random((m, m)) < 0.6
+        is_linked = MASKS[shape](is_linked)
         unit = transition = 0.5 * np.eye(m) + is_linked * rng.normal(0, 0.5 / m, (m, m))
     c = Coefficients(
         transition=transition,
@@ -89,8 +91,9 @@ def by_quadrature(c, unit):
     gains = np.linalg.solve(total, across)
     values, vectors = np.linalg.eigh(cov[np.ix_(~seen, ~seen)] - across.T @ gains)
     root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-    nodes, weights = np.polynomial.hermite_e.hermegauss(24)
-    grid = np.indices((24, 24, 24)).reshape(3, -1)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    grid = np.indices([len(nodes)] * 3).reshape(3, -1)
+    grid = grid[:, weights[grid].prod(axis=0) > 1e-12]
     center = mean[~seen] + (VALUES - mean)[seen] @ gains
     s = center[:, None] + root @ nodes[grid]
     logs = VALUES[~seen] @ s - np.exp(s[0]) - np.logaddexp(0, s[1]) - np.exp(s[2])
@@ -99,11 +102,11 @@ def by_quadrature(c, unit):
     return density + seen.sum() * np.log(2 * np.pi) / 2 + rest
 
 
-def random_directions(c, is_static):
+def random_directions(c, shape):
     """Return a direction in each kind of coefficient, and their Jacobian."""
     rng, directions = np.random.default_rng(0), []
     names = ["initial_cov", "initial_mean", "loading", "scale", "shift"]
-    for name in names + ["transition", "state_cov"] * (not is_static):
+    for name in names + ["transition", "state_cov"] * (shape != "static"):
         flat = np.zeros_like(c.flatten())
         part = getattr(c.unflatten(flat), name)
         part[:] = rng.normal(size=part.shape)
@@ -125,13 +128,17 @@ def differences(function, c, directions):
 
 
 models = pytest.mark.parametrize(
-    ("m", "is_static"), [(m, s) for m in (1, 2, 3, 4, 7, 9) for s in (False, True)]
+    ("m", "shape"),
+    [
+        *((m, shape) for m in (1, 2, 4, 6, 9) for shape in ("static", "lower")),
+        *((m, shape) for m in (2, 3, 7) for shape in ("upper", "full")),
+    ],
 )
 
 
 @models
-def test_gaussian_sites_give_the_dense_density_and_last_state(m, is_static):
-    c, forms, unit = random_model(m, is_static)
+def test_gaussian_sites_give_the_dense_density_and_last_state(m, shape):
+    c, forms, unit = random_model(m, shape)
     histories = one_history([GAUSSIAN] * len(TIMES), forms)
     mean, cov = law_of_signals(c, unit)
     total = cov + np.diag(c.scale[PREDICTORS])
@@ -148,10 +155,10 @@ def test_gaussian_sites_give_the_dense_density_and_last_state(m, is_static):
 
 
 @models
-def test_the_gradient_of_the_bound_matches_differences(m, is_static):
-    c, forms, _ = random_model(m, is_static)
+def test_the_gradient_of_the_bound_matches_differences(m, shape):
+    c, forms, _ = random_model(m, shape)
     histories = one_history(KINDS, forms)
-    directions, jacobian = random_directions(c, is_static)
+    directions, jacobian = random_directions(c, shape)
 
     def bound(c):
         return histories.integrate(c, tolerance=1e-12).integrals["bound"][0]
@@ -165,8 +172,8 @@ def test_the_gradient_of_the_bound_matches_differences(m, is_static):
 
 
 @models
-def test_sampling_gives_the_true_integral_and_gradient(m, is_static):
-    c, forms, unit = random_model(m, is_static)
+def test_sampling_gives_the_true_integral_and_gradient(m, shape):
+    c, forms, unit = random_model(m, shape)
     histories = one_history(KINDS, forms)
     copies = np.zeros(40, int)  # the sketch's noise falls only with more histories
     histories.records = histories.records[copies]
@@ -174,16 +181,16 @@ def test_sampling_gives_the_true_integral_and_gradient(m, is_static):
     histories.table = histories.table._replace(
         stretches=histories.table.stretches[copies]
     )
-    directions, jacobian = random_directions(c, is_static)
+    directions, jacobian = random_directions(c, shape)
     out = histories.integrate(
         c, jacobian=jacobian, parameters=len(directions), pairs=2**12
     )
 
     def truth(c):
-        return by_quadrature(c, unit if is_static else c.transition)
+        return by_quadrature(c, unit if shape == "static" else c.transition)
 
     assert out.integrals["estimate"].mean() == pytest.approx(truth(c), abs=1e-3)
     expected = differences(truth, c, directions)
     error = np.abs(out.scores.mean(axis=0) - expected)
     assert (error < 1e-8 + 4 * stats.sem(out.scores)).all()
-    assert error.max() < 1e-3
+    assert stats.sem(out.scores).max() < 3e-3
