@@ -155,23 +155,12 @@ def _integrate_each(
 
 
 @compiled(_nrt=False, pipeline_class=EntryCompiler)
-def _integrate(
-    histories: Any,
-    start: int,
-    stop: int,
-    table: SiteTable,
-    c: Coefficients,
-    job: Job,
-    out: Output,
-    work: Work,
-    ledger: Ledger,
-    draws: Draws,
-    gradient: Coefficients,
-    flat_gradient: Floats,
-) -> None:
-    task = refer(table), refer(c), refer(job), refer(out)
-    room = refer(work), refer(ledger), refer(draws), refer(gradient)
-    _integrate_each(histories, start, stop, *task, *room, flat_gradient)
+def _integrate(histories: Any, start: int, stop: int, task: Any, room: Any) -> None:
+    table, c, job, out = task
+    work, ledger, draws, gradient, flat_gradient = room
+    given = refer(table), refer(c), refer(job), refer(out)
+    scratch = refer(work), refer(ledger), refer(draws), refer(gradient)
+    _integrate_each(histories, start, stop, *given, *scratch, flat_gradient)
 
 
 def integrate(
@@ -193,7 +182,7 @@ def integrate(
             m, steps = len(c.initial_mean), min(longest + 2, len(work.moves))
             draws[get_ident()] = allocate_draws(longest, m, steps, job.pairs)
         room = work, ledger, draws.get(get_ident(), _NO_DRAWS), gradient, flat
-        _integrate(histories, *block, table, c, job, out, *room)
+        _integrate(histories, *block, (table, c, job, out), room)
 
     run_threads(run, blocks)
 
