@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 from ..core.inference.profile import Profile, ProfilePoint, Wilks, read_values
 from ..core.inference.wald import Wald
 from ..core.tables import Floats
-from .fit.estimation import MAX_OPTIMIZER_PAIRS, Fit
-from .fit.optimizer import maximize_from
+from .fit.climb import Climb
+from .fit.record import Fit
+from .fit.starts import with_levels_kept
+from .likelihood.accuracy import check_bound
 from .likelihood.marginal import Likelihood, Plan
 from .parameters.cholesky import pin_covariances
 from .parameters.reparameterization import Reparameterization
 
-_MAXITER = 200  # for a refit, which starts from the estimate
+_MAXITER = 500  # for a refit, which starts from the estimate
+_MOST_PAIRS = 256  # antithetic pairs
 
 # Without a standard error, steps are this share of a parameter's typical size. The
 # size is capped, since that of a parameter which the data do not bound can be vast.
@@ -72,25 +75,21 @@ class _Refits:
     Attributes
     ----------
     plan : Plan
-        The fit's nodes, with fewer draws.
-    correction : float
-        What the fit's own log-likelihood exceeds that under `plan` by.
+        The fit's nodes, with fewer draws. A refit refines it if it must.
     """
 
     likelihood: Likelihood
     fit: Fit
     position: int
     plan: Plan
-    correction: float
 
     @classmethod
     def along(cls, likelihood: Likelihood, fit: Fit, name: str) -> "_Refits":
         spec = likelihood.spec
-        rule = spec.first_rule(fit.params)._replace(nodes=fit.nodes)
-        plan = Plan(rule, min(fit.draws // 2, MAX_OPTIMIZER_PAIRS) * fit.corrected)
-        correction = fit.llf - likelihood.evaluate(fit.params, plan).total
+        mesh = check_bound(likelihood, fit.params).plan.mesh
+        plan = Plan(mesh, min(fit.draws // 2, _MOST_PAIRS) * fit.corrected)
         bare = likelihood.of(likelihood.panel)  # small enough to send to workers
-        return cls(bare, fit, spec.names.index(name), plan, correction)
+        return cls(bare, fit, spec.names.index(name), plan)
 
     def at(self, value: float) -> ProfilePoint:
         """Maximize over the other free parameters."""
@@ -101,15 +100,24 @@ class _Refits:
         start, free = self.fit.params.copy(), self.fit.free.copy()
         start[self.position], free[self.position] = value, False
         start, free = pin_covariances(spec.blocks, start, free)
+        panel = self.likelihood.panel
+        start = np.where(
+            free, with_levels_kept(spec, panel, self.fit.params, start), start
+        )
         inside = Reparameterization(spec, start, free).off_boundary(start)
         starts = [start] if np.allclose(inside, start, 1e-6, 0) else [start, inside]
         # Its own likelihood, because a search leaves its pseudo-observations behind.
-        likelihood = self.likelihood.afresh(self.plan.rule)
-        found = [
-            maximize_from(likelihood, self.plan, s, free, _MAXITER) for s in starts
-        ]
-        best, steps = max(found, key=lambda refit: refit[0].value)
-        return ProfilePoint(best.value + self.correction, steps < _MAXITER)
+        likelihood = self.likelihood.afresh(self.plan.mesh)
+        climbs = [Climb.start(likelihood, params, free, self.plan) for params in starts]
+        for climb in climbs:
+            climb.run(_MAXITER)
+            climb.sample_if_misled()
+            climb.run(_MAXITER)
+        best = max(climbs, key=lambda climb: climb.point.value)
+        # The plan's error at the estimate is taken to be its error here too.
+        error = likelihood.evaluate(self.fit.params, best.plan).total - self.fit.llf
+        has_converged = best.effort < _MAXITER and not best.is_lost
+        return ProfilePoint(best.point.value - error, has_converged)
 
     def llf(self, value: float) -> float:
         """Return the profile log-likelihood."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from ..core.baselines import Flexible
 from ..core.inference.clusters import one_cluster_problem
 from ..core.inference.wald import Wald
 from ..core.reporting import Report, moments
@@ -26,6 +27,11 @@ _COVARIANCES = {
     "robust": "the sandwich of the subjects' scores",
     "cluster": "the bias-reduced (CR2) sandwich of the clusters' scores",
 }
+_ENTRY_ADVICE = (
+    "With delayed entry, a random intercept or slope carried back to time 0 can "
+    "explain the markers by who survived to entry, without limit. Count time from near "
+    "the first entry, or use process='ou'."
+)
 
 
 def summarize(
@@ -90,9 +96,13 @@ def cautions(
     """Return what went wrong in a fit, as warnings."""
     names = np.array(spec.names)
     found: list[tuple[type[Warning], str]] = []
-    if fit.converged is False:
+    if fit.runaway is not None:
+        found.append(
+            (ConvergenceWarning, _no_maximum(spec, fit.runaway, counts["entrants"] > 0))
+        )
+    elif fit.converged is False:
         found.append((ConvergenceWarning, _not_converged(fit, counts["entrants"] > 0)))
-    if fit.unidentified.any():
+    if fit.unidentified.any() and fit.runaway is None:
         message = (
             f"The data do not identify {', '.join(names[fit.unidentified])}, whose "
             "standard errors are NaN. Fix them with fit_constrained, or simplify."
@@ -109,7 +119,7 @@ def cautions(
             "time's origin."
         )
         found.append((ApproximationWarning, message))
-    if not fit.steady:
+    if not fit.steady and fit.runaway is None:
         message = (
             f"Sampling noise still moves the estimates by over {NOISE_LIMIT} standard "
             "errors: the likelihood is nearly flat, as when a frailty's strength has "
@@ -150,6 +160,39 @@ def describe_outcome(panel: Panel) -> Floats:
     return np.append(np.concatenate(parts), layout.axis.step)
 
 
+def _no_maximum(
+    spec: Specification, runaway: dict[str, Floats], has_entrants: bool
+) -> str:
+    """Say which parameters run off, and what to change."""
+    which = np.flatnonzero(~np.isnan(runaway["limits"])).tolist()
+    limits = [f"{limit:g}".replace("inf", "infinity") for limit in runaway["limits"]]
+    ways = [f"{spec.names[i]} runs off toward {limits[i]}" for i in which]
+    sentences = [
+        f"No clear maximum was found: {', and '.join(ways)}.",
+        "The estimates are where the search stopped.",
+    ]
+
+    def among(places: list[slice]) -> list[int]:
+        return [i for i in which if any(p.start <= i < p.stop for p in places)]
+
+    levels = among(spec.baselines) if isinstance(spec.baseline, Flexible) else []
+    if levels:
+        sentences.append("Use fewer knots, so that there are events between them all.")
+    if covariates := among(spec.covariates):
+        sentences.append(
+            "A covariate separates the events from the rest: leave it out of hazard=, "
+            "or merge its categories."
+        )
+    if others := [i for i in which if i not in levels + covariates]:
+        held = {spec.names[i]: float(f"{runaway['values'][i]:.3g}") for i in others}
+        sentences.append(
+            f"Hold it, as in fit_constrained({held}), and try other values."
+        )
+    if has_entrants and {*which} & {*spec.associations}:
+        sentences.append(_ENTRY_ADVICE)
+    return " ".join(sentences)
+
+
 def _not_converged(fit: Fit, has_entrants: bool) -> str:
     if np.isfinite(fit.gain):
         left = f"about {fit.gain:.2g} of log-likelihood is left to gain"
@@ -158,13 +201,7 @@ def _not_converged(fit: Fit, has_entrants: bool) -> str:
     message = (
         f"The fit did not converge: {left}. Raise maxiter=, or simplify the model."
     )
-    if has_entrants:
-        message += (
-            " With delayed entry, a random intercept or slope carried back to time 0 "
-            "can explain the markers by who survived to entry, without limit. Count "
-            "time from near the first entry, or use process='ou'."
-        )
-    return message
+    return f"{message} {_ENTRY_ADVICE}" if has_entrants else message
 
 
 def _missing_errors(
@@ -174,11 +211,14 @@ def _missing_errors(
     names, notes = np.array(spec.names), []
     if not fit.free.all():
         notes.append(f"Fixed, with no standard error: {', '.join(names[~fit.free])}.")
+    if fit.runaway is not None and fit.unidentified.any():
+        lacking = ", ".join(names[fit.unidentified])
+        notes.append(f"Not identified, with no standard error: {lacking}.")
     if fit.boundary.any():
         notes.append(
             "On the boundary, with no standard error: "
-            f"{', '.join(names[fit.boundary])}. The variance is zero, or its term is "
-            "perfectly correlated with others; a simpler model fits as well."
+            f"{', '.join(names[fit.boundary])}. A variance or rate is zero, or terms "
+            "are perfectly correlated; a simpler model fits as well."
         )
     if cov_type == "opg" and n_subjects <= fit.free.sum():
         notes.append(

@@ -24,4 +24,6 @@ def test_a_saved_fit_predicts_as_it_did(name):
         for at, values in expected.items():
             survival = res.predict_survival(new, at, 3)
             marker = res.predict_marker(new, at, 14)["mean"]
-            assert_allclose(np.append(survival, marker), values, atol=0.003)
+            assert_allclose(np.ravel(survival), values[: len(survival)], atol=0.003)
+            # The stored means have a Monte Carlo error of their own, of up to 0.003.
+            assert_allclose(marker, values[len(survival) :], atol=0.006)

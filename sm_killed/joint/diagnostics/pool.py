@@ -160,7 +160,7 @@ def _scores(posterior: Posterior) -> Floats:
     likelihood = Likelihood(posterior.spec, posterior.panel)
     return likelihood.evaluate(
         posterior.params,
-        Plan(posterior.rule),
+        Plan(likelihood.mesh(posterior.rule)),
         gradient=True,
         tolerance=_SCORE_TOLERANCE,
     ).scores

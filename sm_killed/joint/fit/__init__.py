@@ -1,5 +1,8 @@
 """Maximum likelihood.
 
-`estimation` runs a fit: `search` picks the best of several `starts`, `optimizer`
-maximizes from there, `curvature` confirms the maximum, and `record` keeps the outcome.
+`estimation` runs a fit. `search` picks the best of several `runs`, which begin at
+`starts` and at the `separate` fits. Each is a `climb`: the `optimizer` moves from
+`point` to point, while the approximation's error is checked. `confirmation` measures
+the `curvature` at the top, `runaway` names what has no maximum, and `record` keeps the
+outcome.
 """

@@ -12,7 +12,8 @@ import numpy as np
 
 from ...core.inference.clusters import Pools
 from ...core.tables import Floats, Integers
-from .optimizer import Objective, Point
+from ..likelihood.marginal import Likelihood, Plan
+from .point import Objective, Point, objective
 
 # An eigenvalue that counts as zero, where the BHHH estimate of it is 1.
 FLAT = 1e-3
@@ -21,6 +22,14 @@ _SADDLE = -0.02
 # The step of a difference, in standard errors and at most in sizes: short enough for
 # the gradient to be linear, and long beside the error of the variational bound.
 _STEP_IN_ERRORS, _STEP_IN_SIZES = 2e-3, 1e-3
+# How closely that bound is fitted. Draws make up for a looser one, and the steps are
+# then so many times as long.
+_BOUND, _SAMPLED_BOUND, _SAMPLED_STEP = 1e-7, 1e-4, 15
+
+
+def differencing_objective(likelihood: Likelihood, plan: Plan) -> Objective:
+    """Return the likelihood, precise enough for differences of its gradient."""
+    return objective(likelihood, plan, _SAMPLED_BOUND if plan.pairs else _BOUND)
 
 
 @dataclass(frozen=True)
@@ -30,12 +39,14 @@ class Curvature:
     Attributes
     ----------
     axes : ndarray, (coordinates, axes)
+    scores : ndarray, (subjects, axes)
     parts : ndarray, (pools, axes, axes)
         What each pool of clusters adds. Without clusters there is one part.
     pools : Pools, optional
     """
 
     axes: Floats
+    scores: Floats
     parts: Floats
     pools: Pools | None
 
@@ -43,15 +54,26 @@ class Curvature:
     def at(
         cls, function: Objective, point: Point, clusters: Integers | None = None
     ) -> "Curvature":
-        """Measure it along a point's own axes."""
+        """Measure it along the own axes of a point, which `function` has evaluated."""
         axes = point.axes if len(point.x) else np.empty((0, 0))
-        scores = point.evaluation.scores
+        scores = point.evaluation.scores @ (point.jacobian @ axes)
         pools, members = None, np.ones((1, len(scores)))
         if clusters is not None:
-            pools = Pools.of(scores @ point.jacobian @ axes, clusters)
+            pools = Pools.of(scores, clusters)
             members = pools.members
-        parts = _differentiate(function, point.under(function), axes, members)
-        return cls(axes, parts, pools)
+        return cls(axes, scores, _differentiate(function, point, axes, members), pools)
+
+    @classmethod
+    def under(
+        cls,
+        likelihood: Likelihood,
+        plan: Plan,
+        point: Point,
+        clusters: Integers | None = None,
+    ) -> "Curvature":
+        """Measure it at a point, under a plan."""
+        function = differencing_objective(likelihood, plan)
+        return cls.at(function, point.under(function), clusters)
 
     @property
     def information(self) -> Floats:
@@ -91,10 +113,11 @@ def _differentiate(
         return members @ at.evaluation.scores @ (at.jacobian @ axes)
 
     here = gradients(point)
+    longer = _SAMPLED_STEP if point.evaluation.error else 1
     matrices = np.empty((*here.shape, len(point.x)))
     for column, axis in enumerate(axes.T):
-        length = max(point.transform.relative_length(axis), np.finfo(float).eps)
-        step = min(_STEP_IN_ERRORS, _STEP_IN_SIZES / length)
+        length = max(point.relative_length(axis), np.finfo(float).eps)
+        step = longer * min(_STEP_IN_ERRORS, _STEP_IN_SIZES / length)
         moved = point.moved(function, step * axis)
         if moved.value == -np.inf:  # over a boundary
             step = -step

@@ -6,68 +6,32 @@ if it matters is the finer one maximized. The curvature then confirms the maximu
 """
 
 from dataclasses import replace
-from operator import attrgetter
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats, Integers
-from ..likelihood.marginal import Checked, Likelihood, Plan
+from ..likelihood import accuracy
+from ..likelihood.accuracy import PILOT_PAIRS, Checked
+from ..likelihood.marginal import Likelihood, Plan
 from ..parameters.cholesky import pin_covariances
-from .curvature import FLAT, Curvature
-from .optimizer import (
-    Objective,
-    Point,
-    gain_tolerance,
-    maximize,
-    maximize_from,
-    objective,
-)
+from .climb import NEGLIGIBLE_SHIFT, Climb
+from .confirmation import MOST_CURVATURE_PAIRS, confirm, is_maximum
+from .curvature import Curvature
+from .point import Point
 from .record import Fit, record
+from .runaway import with_runaway
 from .search import search_starts
 
-# The most antithetic pairs under which to maximize. Newton steps on more may follow.
-MAX_OPTIMIZER_PAIRS = 256
-# In standard errors: a bias this small adds under 0.4 % to a mean squared error.
-_NEGLIGIBLE_SHIFT = 0.06
-# A shift this small beside the spread of one subject's estimate leaves the curvature
-# as it was, so the bound can measure it without sampling.
-_SAME_CURVATURE = 0.01
-_DIFFERENCING_BOUND = 1e-7  # differences magnify the error of fitting the bound
-
-# The optimizer only estimates what is left to gain, so the curvature allows it more.
-_CONVERGENCE_MARGIN = 10
-_MAX_RESTARTS = 4  # from a point that the curvature does not confirm
-_ESCAPE_STEPS = (0.5, -0.5, 0.05, -0.05)  # standard errors from a saddle point
-
-_NEWTON_GAIN = 1.0  # with more than this left to gain, a Newton step is not trusted
-# With four times the draws, the noise that is left is 1 / sqrt(3) of the step.
-_MORE_DRAWS, _NOISE_LEFT = 4, 0.58
-# That noise in standard errors: the aim, and the most that passes without a warning.
-_NOISE_AIM, NOISE_LIMIT = 0.1, 0.2
-
-
-class _Corrected(NamedTuple):
-    """The maximum under a plan that is fine enough, and the shift that it removed."""
-
-    point: Point
-    plan: Plan
-    checked: Checked
-    shift: float
-    steps: int
-
-
-class _Confirmed(NamedTuple):
-    """A point with its curvature, and what a Newton step would still gain."""
-
-    point: Point
-    curvature: Curvature
-    gain: float
-    steps: int
+# The estimates' sampling noise in standard errors: the aim, and the most that passes
+# without a warning. At that limit, an interval of 95 % covers 94 %.
+_NOISE_AIM, NOISE_LIMIT = 0.1, 0.3
+_USUAL_PAIRS = 256  # antithetic pairs, that may be spent on the aim
 
 
 @serial_blas()
+@np.errstate(all="ignore")  # a trial point may overflow, and is then turned down
 def estimate(
     likelihood: Likelihood,
     params: Floats,
@@ -77,38 +41,31 @@ def estimate(
     clusters: Integers | None = None,
 ) -> Fit:
     """Fit the free parameters, from `params` or by a search around them."""
-    spec = likelihood.spec
-    likelihood.forget()
-    params, free = pin_covariances(spec.blocks, params, free)
-    if search:
-        params = search_starts(likelihood, params, free, maxiter)
-    params = spec.canonical(params, free)
-    first = Plan(spec.first_rule(params))
-    point, plan, checked, shift, steps = _maximize_and_correct(
-        likelihood, first, params, free, maxiter
-    )
+    climb = _begin(likelihood, params, free, search, maxiter)
+    climb.sample_if_misled()
+    climb.follow(climb.plan)
+    climb.run(maxiter)
+    coarse, top = climb.plan.mesh, climb.point
+    checked, finest = _correct(climb, maxiter)
+    _reduce_noise(climb, maxiter)
+    curvature, gain = confirm(climb, coarse, maxiter, clusters)
 
-    is_slight = shift < _SAME_CURVATURE * np.sqrt(len(likelihood.panel))
-    curvature_plan = plan._replace(pairs=0) if is_slight else plan
-    found = _confirm(likelihood, plan, curvature_plan, point, maxiter, clusters)
-    params = spec.canonical(found.point.params, free)
-    if not np.array_equal(params, found.point.params):
-        flipped, _ = maximize_from(likelihood, plan, params, free, maxiter=0)
-        found = _confirm(likelihood, plan, curvature_plan, flipped, maxiter, clusters)
-    noise = 0.0
-    if plan.pairs and maxiter and found.gain < _NEWTON_GAIN:
-        found, noise = _reduce_noise(likelihood, plan, found)
-
-    if found.point is not point or checked.plan.pairs == MAX_OPTIMIZER_PAIRS:
-        checked = likelihood.check(found.point.params)
-    return replace(
-        record(likelihood, found.point, found.curvature, found.gain, checked),
-        converged=_has_converged(found.gain, plan),
-        iterations=steps + found.steps,
-        corrected=plan != first,
-        shift=shift,
-        steady=noise < NOISE_LIMIT,
+    point, first = climb.point, likelihood.first_plan(climb.point.params)
+    if checked is None or not np.array_equal(point.params, top.params):
+        checked, finest = accuracy.check(likelihood, point.params), point
+    if checked.quadrature_error == np.inf or checked.evaluation.total == -np.inf:
+        checked = Checked(climb.plan, point.evaluation, np.inf, accurate=False)
+    rough = point if climb.plan == first else _under(likelihood, first, point)
+    fit = record(likelihood, point, curvature, gain, checked, rough.evaluation.total)
+    fit = replace(
+        fit,
+        converged=is_maximum(climb, gain),
+        iterations=climb.steps,
+        corrected=climb.plan != first,
+        shift=finest.shift_to(rough),
+        steady=bool(not maxiter or climb.noise < NOISE_LIMIT),
     )
+    return with_runaway(fit, climb, curvature)
 
 
 @serial_blas()
@@ -117,109 +74,79 @@ def describe(
 ) -> Fit:
     """Return a fit's record at given parameters, with no search."""
     likelihood.forget()
-    checked = likelihood.check(params)
+    checked = accuracy.check(likelihood, params)
     if checked.evaluation.total == -np.inf:
         raise ValueError("The likelihood cannot be computed at these parameters.")
-    plan = checked.plan._replace(pairs=min(checked.plan.pairs, MAX_OPTIMIZER_PAIRS))
-    point, _ = maximize_from(likelihood, plan, params, free, maxiter=0)
-    _, curvature, gain, _ = _confirm(likelihood, plan, plan, point, 0, clusters)
-    return replace(record(likelihood, point, curvature, gain, checked), params=params)
+    plan = checked.plan._replace(pairs=min(checked.plan.pairs, MOST_CURVATURE_PAIRS))
+    point = Climb.start(likelihood, params, free, plan).point
+    curvature = Curvature.under(likelihood, plan, point, clusters)
+    gain = curvature.newton_gain(point.gradient)
+    rough = likelihood.evaluate(params, likelihood.first_plan(params))
+    fit = record(likelihood, point, curvature, gain, checked, rough.total)
+    return replace(fit, params=params)
 
 
-def _maximize_and_correct(
-    likelihood: Likelihood, first: Plan, params: Floats, free: Booleans, maxiter: int
-) -> _Corrected:
-    """Maximize under the first plan, and again while a finer one moves an estimate."""
-    is_misleading = likelihood.is_poorly_bounded(params)
-    point, steps = maximize_from(
-        likelihood, first, params, free, 0 if is_misleading else maxiter
-    )
-    if point.value == -np.inf:
+def _begin(
+    likelihood: Likelihood, params: Floats, free: Booleans, search: bool, maxiter: int
+) -> Climb:
+    """Return a climb that stands at the start, or at the best point of a search."""
+    likelihood.forget()
+    params, free = pin_covariances(likelihood.spec.blocks, params, free)
+    if search:
+        climb = search_starts(likelihood, params, free, maxiter)
+    else:
+        climb = Climb.start(likelihood, params, free, likelihood.first_plan(params))
+    if climb.point.value == -np.inf:
         raise ValueError(
             "The likelihood cannot be computed at the start. Check start_params and "
             "the fixed values: variances and covariances must form a valid matrix."
         )
-    checked = likelihood.check(point.params, most=MAX_OPTIMIZER_PAIRS)
-    largest_shift, plan = 0.0, first
-    while maxiter and _is_finer(checked.plan, plan):
-        function = objective(likelihood, checked.plan)
-        finer = point.under(function)
-        shift = _shift(point, point.axes, finer.gradient - point.gradient)
-        largest_shift = max(largest_shift, shift)
-        is_maximized = plan != first or not is_misleading
-        if is_maximized and shift < _NEGLIGIBLE_SHIFT:
-            break
-        plan = checked.plan
-        point, more = maximize(function, finer, gain_tolerance(plan), maxiter)
-        steps += more
-        checked = likelihood.check(point.params, most=MAX_OPTIMIZER_PAIRS)
-    return _Corrected(point, plan, checked, largest_shift, steps)
+    climb.steps = climb.effort = 0
+    climb.choose_signs()
+    return climb
 
 
-def _confirm(
-    likelihood: Likelihood,
-    plan: Plan,
-    curvature_plan: Plan,
-    point: Point,
-    maxiter: int,
-    clusters: Integers | None,
-) -> _Confirmed:
-    """Measure the curvature, and maximize in its metric until it shows a maximum."""
-    function, steps = objective(likelihood, plan), 0
-    precise = objective(likelihood, curvature_plan, _DIFFERENCING_BOUND)
-    curvature = Curvature.at(precise, point, clusters)
-    for _ in range(_MAX_RESTARTS if maxiter else 0):
-        if _has_converged(curvature.newton_gain(point.gradient), plan):
-            break
-        axes = curvature.principal_axes
-        start = _escape(function, point, axes[:, 0]) if curvature.is_saddle else point
-        better, more = maximize(function, start, gain_tolerance(plan), maxiter, axes)
-        if better is point:
-            break
-        point, steps = better, steps + more + 1
-        curvature = Curvature.at(precise, point, clusters)
-    return _Confirmed(point, curvature, curvature.newton_gain(point.gradient), steps)
+def _correct(climb: Climb, maxiter: int) -> tuple[Checked | None, Point]:
+    """From a top, climb the plan to report if it would move an estimate.
+
+    With a wide gap that plan is too dear, and sampling noise is the larger error.
+    Returns the likelihood to report if the top stands, and the top under that plan.
+    """
+    likelihood, point = climb.likelihood, climb.point
+    if climb.has_wide_gap or climb.is_lost:
+        return None, point
+    bound = accuracy.check_bound(likelihood, point.params)
+    if not bound.accurate:
+        return None, point
+    plan = bound.plan
+    if climb.plan.pairs or accuracy.needs_draws(likelihood, bound.evaluation):
+        most = accuracy.most_pairs(likelihood, plan.mesh)
+        plan = plan._replace(pairs=min(PILOT_PAIRS, most))
+    elif plan.mesh.size <= climb.plan.mesh.size:
+        return bound, point
+    finer = _under(likelihood, plan, point)
+    if maxiter and (climb.plan.pairs or point.shift_to(finer) > NEGLIGIBLE_SHIFT):
+        climb.follow(plan, finer)
+        climb.run(maxiter)
+        if climb.point is not finer:
+            return None, finer
+    checked = accuracy.add_draws(
+        likelihood, point.params, bound, pilot=finer.evaluation
+    )
+    return checked, finer
 
 
-def _escape(function: Objective, saddle: Point, axis: Floats) -> Point:
-    """Return the highest of a saddle point and some points along its upward axis."""
-    step = axis / max(saddle.transform.relative_length(axis), 1)
-    trials = [saddle.moved(function, length * step) for length in _ESCAPE_STEPS]
-    return max(saddle, *trials, key=attrgetter("value"))
+def _reduce_noise(climb: Climb, maxiter: int) -> None:
+    """Climb on ever more draws, until their noise is small or too dear to reduce."""
+    while maxiter and climb.plan.pairs and not climb.is_lost:
+        aim = _NOISE_AIM if climb.plan.pairs < _USUAL_PAIRS else NOISE_LIMIT
+        is_steady = climb.noise < aim and not climb.likelihood.draws
+        if is_steady or not climb.draw_more():
+            return
+        climb.run(maxiter)
 
 
-def _reduce_noise(
-    likelihood: Likelihood, plan: Plan, found: _Confirmed
-) -> tuple[_Confirmed, float]:
-    """Take Newton steps on ever more draws; return the noise left, in errors, too."""
-    point, curvature, gain, steps = found
-    axes = curvature.principal_axes[:, curvature.eigen[0] >= FLAT]
-    pairs, most, noise = plan.pairs, likelihood.most_pairs(plan.rule), 0.0
-    while pairs < most:
-        pairs = min(_MORE_DRAWS * pairs, most)
-        finer = objective(likelihood, plan._replace(pairs=pairs))
-        gradient = point.under(finer).gradient
-        shift, step = _shift(point, axes, gradient), axes @ (gradient @ axes)
-        step /= max(shift, point.transform.relative_length(step), 1)
-        moved = point.moved(objective(likelihood, plan), step)
-        point = moved if moved.value > -np.inf else point
-        gain = float(np.sum((_NOISE_LEFT * gradient @ axes) ** 2) / 2)
-        noise = _NOISE_LEFT * shift
-        if noise < _NOISE_AIM:
-            break
-    return _Confirmed(point, curvature, gain, steps), noise
-
-
-def _has_converged(gain: float, plan: Plan) -> bool:
-    return bool(gain < _CONVERGENCE_MARGIN * gain_tolerance(plan))
-
-
-def _is_finer(plan: Plan, other: Plan) -> bool:
-    return plan.rule.nodes > other.rule.nodes or plan.pairs > other.pairs
-
-
-def _shift(point: Point, axes: Floats, change: Floats) -> float:
-    """Return how many standard errors a change of gradient moves any estimate."""
-    basis = (point.jacobian @ axes)[point.transform.free]
-    errors = np.maximum(np.linalg.norm(basis, axis=1), np.finfo(float).tiny)
-    return float(np.abs(basis @ (change @ axes) / errors).max(initial=0))
+def _under(likelihood: Likelihood, plan: Plan, point: Point) -> Point:
+    """Evaluate a point as the likelihood that is reported would, under a plan."""
+    evaluate = partial(accuracy.evaluate_finely, likelihood, plan=plan, gradient=True)
+    return point.under(evaluate)

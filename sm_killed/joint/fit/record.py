@@ -8,13 +8,17 @@ import numpy as np
 from ...core.inference.clusters import from_information, rests_on_one_cluster
 from ...core.inference.covariance import invert_information, sandwich
 from ...core.tables import Booleans, Floats
-from ..likelihood.marginal import Checked, Likelihood, Plan
+from ..data.quadrature import Rule
+from ..likelihood.accuracy import Checked
+from ..likelihood.marginal import Likelihood
 from .curvature import FLAT, Curvature
-from .optimizer import Point
+from .point import Point
 
-# A coordinate is unidentified if this share of its variance lies along flat directions.
-_MOSTLY_FLAT = 0.9
-_LEAST_EIGENVALUE = 1e-6  # keeps that variance finite
+# A parameter is unidentified if flat directions spread it this many times as far as
+# the others do.
+_MOSTLY_FLAT = 3.0
+_IDLE_SCORES = 0.3  # their spread along an axis, where it is 1 along an ordinary one
+_LEAST_EIGENVALUE = 1e-6  # keeps the first spread finite
 
 
 @dataclass
@@ -44,6 +48,9 @@ class Fit:
         The fields of the clusters' `Leverage`.
     alone : ndarray, optional
         The parameters that one cluster alone identifies.
+    runaway : dict, optional
+        Where there is no maximum: the "limits" that parameters run off to, NaN for the
+        others, and "values" to hold them at.
     """
 
     params: Floats
@@ -68,6 +75,7 @@ class Fit:
     steady: bool = True
     leverage: dict[str, Any] | None = None
     alone: Booleans | None = None
+    runaway: dict[str, Floats] | None = None
 
 
 def record(
@@ -76,16 +84,16 @@ def record(
     curvature: Curvature,
     gain: float,
     checked: Checked,
+    first_llf: float,
 ) -> Fit:
-    """Return the record of a point, as if it had been given and not searched for."""
+    """Return the record of a point, as if it had been given and not searched for.
+
+    `first_llf` is the log-likelihood under the first approximation.
+    """
     basis = point.jacobian @ curvature.axes
     unidentified, boundary = _without_errors(point, curvature)
     plan, evaluation = checked.plan, checked.evaluation
-    first_plan = Plan(likelihood.spec.first_rule(point.params))
-    first_llf = evaluation.total
-    if plan != first_plan:
-        first_llf = likelihood.evaluate(point.params, first_plan, remember=True).total
-    covariances, leverage, alone = _covariances(point, curvature, basis)
+    covariances, leverage, alone = _covariances(curvature, basis)
     return Fit(
         params=point.params,
         free=point.transform.free,
@@ -98,7 +106,7 @@ def record(
         converged=None,
         gain=gain,
         iterations=0,
-        nodes=plan.rule.nodes,
+        nodes=max(plan.mesh.size // len(likelihood.panel), Rule().nodes),
         draws=2 * plan.pairs,
         error=evaluation.total - first_llf,
         monte_carlo_error=float(evaluation.error if plan.pairs else evaluation.gap),
@@ -114,26 +122,29 @@ def record(
 def _without_errors(point: Point, curvature: Curvature) -> tuple[Booleans, Booleans]:
     """Mark the parameters that are unidentified, and the others on a boundary."""
     (values, vectors), free = curvature.eigen, point.transform.free
-    is_flat = values < FLAT
-    # Each coordinate's variance, by eigenvector.
-    variances = (curvature.axes @ vectors) ** 2
-    variances /= np.maximum(np.abs(values), _LEAST_EIGENVALUE)
-    along_flat = variances[:, is_flat].sum(axis=1)
-    unidentified = np.zeros(len(free), dtype=bool)
-    unidentified[free] = along_flat > _MOSTLY_FLAT * variances.sum(axis=1)
-    errors = np.sqrt(variances[:, ~is_flat].sum(axis=1))
-    return unidentified, point.transform.on_boundary(point.x, errors) & ~unidentified
+    is_flat, axes = values < FLAT, curvature.axes @ vectors
+    spreads = 1 / np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE))
+    moves = np.abs(point.jacobian @ axes)
+    errors = np.linalg.norm((moves * spreads)[:, ~is_flat], axis=1)
+    # The Cholesky factor of a singular matrix can turn, and leave the matrix as it is.
+    is_idle = np.linalg.norm(curvature.scores @ vectors, axis=0) < _IDLE_SCORES
+    is_idle &= np.all(moves <= errors[:, None], axis=0)
+    along_flat = np.linalg.norm((moves * spreads)[:, is_flat & ~is_idle], axis=1)
+    unidentified = free & (along_flat > _MOSTLY_FLAT * errors)
+    in_coordinates = np.linalg.norm((axes * spreads)[:, ~is_flat], axis=1)
+    boundary = point.transform.on_boundary(point.x, in_coordinates)
+    return unidentified, boundary & ~unidentified
 
 
 def _covariances(
-    point: Point, curvature: Curvature, basis: Floats
+    curvature: Curvature, basis: Floats
 ) -> tuple[dict[str, Floats], dict[str, Any] | None, Booleans | None]:
     """Return the `covariances`, `leverage` and `alone` of a `Fit`."""
     values, vectors = curvature.eigen
     is_flat = values < FLAT
     values, vectors = values[~is_flat], vectors[:, ~is_flat]
     inverse = (vectors / values) @ vectors.T
-    scores, pools = point.evaluation.scores @ basis, curvature.pools
+    scores, pools = curvature.scores, curvature.pools
     covariances = {
         "oim": inverse,
         "opg": invert_information(scores.T @ scores)[0],

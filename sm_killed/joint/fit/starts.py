@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.baselines import Gompertz, Sample
+from ...core.baselines import Gompertz, Parametric, Sample
 from ...core.tables import Floats
 from ..data.panel import Panel
 from ..parameters.specification import Specification
@@ -32,6 +32,46 @@ def starting_values(spec: Specification, panel: Panel) -> Floats:
             sample = Sample(deaths, entries[entries > 0], end[::every], every, span)
             params[where] = spec.baseline_parameters.fit_alone(sample)
     return params
+
+
+def association_strength(spec: Specification, params: Floats) -> float:
+    """Return the largest association, in typical sizes."""
+    sizes = [spec.parameters[i].size for i in spec.associations]
+    return float(np.abs(params[spec.associations] / sizes).max(initial=0))
+
+
+def with_constant_hazards(spec: Specification, panel: Panel, params: Floats) -> Floats:
+    """Return a start at which each cause's Weibull hazard is its crude rate."""
+    start, known = params.copy(), panel.known
+    rates = np.bincount(known.cause + 1)[1:] / np.sum(known.duration - known.entry)
+    for rate, where in zip(rates, spec.baselines, strict=True):
+        start[where] = spec.start[where]
+        is_logged = spec.layout.axis.logs_level
+        start[where.start] = np.log(rate) if is_logged else rate
+    for where in spec.covariates:
+        start[where] = 0.0
+    return start
+
+
+def with_levels_kept(
+    spec: Specification, panel: Panel, before: Floats, after: Floats
+) -> Floats:
+    """Move the baselines' levels, so that a change leaves the hazard at the events.
+
+    An association multiplies its marker's trend, which may lie far from zero.
+    """
+    start, known = after.copy(), panel.known
+    if not spec.dynamics.links:
+        return start
+    old, new = (spec.hazard_coefficients(spec.coefficients(p)) for p in (before, after))
+    change = new - old
+    change[:, : spec.baseline.size] = 0
+    for cause, where in enumerate(spec.baselines):
+        died = np.flatnonzero(known.cause == cause)[:_BASELINE_SUBJECTS]
+        design = spec.hazard_design(panel, died, known.duration[died])
+        levels = 1 if isinstance(spec.baseline, Parametric) else spec.baseline.size
+        start[where][:levels] -= design.mean(axis=0) @ change[cause]
+    return start
 
 
 def with_weak_loadings(spec: Specification, params: Floats, persistent: bool) -> Floats:

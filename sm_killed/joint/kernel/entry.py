@@ -10,7 +10,6 @@ from ...core.parallel import compiled, run_threads
 from ...core.tables import Floats
 from .bound import solve
 from .compiling import clear, helper, inlined
-from .factors import PROBE
 from .filtering import differentiate, run_filter, settle, smooth
 from .linking import EntryCompiler
 from .records import (
@@ -70,9 +69,9 @@ def _report(h: int, n: int, work: Work, job: Job, out: Output) -> None:
         out.last[h, 0, i] = work.means[n, i]
         for j in range(m):
             out.last[h, i + 1, j] = work.covs[n, i, j]
-    for s in range(n if job.probing else 0):
+    for s in range(n if job.probed >= 0 else 0):
         site = work.sites[s]
-        if site.kind == PROBE:
+        if site.section == job.probed:
             moments = out.probes[site.source]
             moments[0], moments[1] = site.mean, site.var
             moments[2] = site.mean + 0.5 * job.spread * site.var

@@ -140,9 +140,10 @@ def expect(site: Any, mean: float, var: float) -> tuple[float, float]:
 def first_guess(site: Any, mean: float, var: float) -> None:
     """Give a site a first pseudo-observation, from its value or the filter so far."""
     if site.kind == POISSON and site.value == 0:
-        rate = math.exp(min(mean + 0.5 * min(var, 2.0), MOST_LOG_RATE))
+        log_rate = mean + 0.5 * min(var, 2.0)
+        rate = math.exp(min(log_rate, MOST_LOG_RATE))
         if rate * var > 0.1:  # the site itself pulls the signal down
-            rate = math.log1p(rate * var) / var
+            rate = (math.log1p(rate * var) + max(log_rate - MOST_LOG_RATE, 0.0)) / var
             mean -= rate * var
         site.center, site.slope, site.precision = mean, -rate, rate
         return

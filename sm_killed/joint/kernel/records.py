@@ -167,7 +167,7 @@ class Job(NamedTuple):
     tolerance: float
     spread: float  # 1 for the variational bound, 0 for the mode
     differentiate: bool
-    probing: bool
+    probed: int  # the section whose signals to report, or -1
     pairs: int  # antithetic pairs to draw: 0, or a power of two from 16
     plain: bool  # draw given the Gaussian sites alone, as in (6.12)
     least_weight_sd: float  # a history whose weights vary no more is not sampled

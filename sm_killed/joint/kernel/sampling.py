@@ -365,7 +365,7 @@ def sample(
     narrow = _propose(n, factors, work, draws, 1.0)
 
     lanes, weights = len(draws.linear), draws.true_weights
-    batches, needs_moments = job.pairs // lanes, job.differentiate or job.probing
+    batches, needs_moments = job.pairs // lanes, job.differentiate or job.probed >= 0
     level = -np.inf
     moments = quads(on_stack((_MOMENTS * WIDTH,)))
     clear(moments, _MOMENTS)
@@ -398,7 +398,7 @@ def sample(
             means[k] = total(sums[_TRUE_LAW, k] * (1 / true) - control)
         if site.kind != PROBE:
             _correct_factor(s, site, means, trust, true, draws)
-        elif job.probing:
+        elif site.section == job.probed:
             _correct_probe(site, means, trust, probes[site.source])
     # The log of a ratio of sums, less its bias, and its variance, to second order.
     a = total(moments[_TRUE_SQUARE]) / (true * true)

@@ -12,11 +12,16 @@ import numpy as np
 
 from ...core.tables import Floats, Integers
 from ..data.outcomes import Outcomes
-from ..data.quadrature import Rule, gauss_legendre
+from ..data.quadrature import gauss_legendre
 from ..data.ragged import gather
 from ..parameters.specification import Specification
 from .histories import Histories
+from .mesh import SAME_TIME, Mesh
 from .sites import Probes, SiteBuilder
+
+# The frailest die almost at once. So in an interval that opens a subject's time at
+# risk, the times of death crowd toward its start, as this power of a rule's nodes.
+_CROWDING = 4
 
 
 @dataclass
@@ -33,6 +38,8 @@ class Contributions:
         The subject of each history for entry.
     exposure : ndarray
         The time for which each history survived the Makeham constants.
+    pieces : Mesh
+        The histories' own, whose `sources` are pieces of the subjects' mesh.
     memory : ndarray, optional
         The pseudo-observations of the last evaluation that was remembered.
     """
@@ -44,15 +51,17 @@ class Contributions:
     background: Integers
     entrants: Integers
     exposure: Floats
+    pieces: Mesh
+    sources: Integers
     memory: Floats | None = None
 
     @classmethod
     def lay_out(
-        cls, builder: SiteBuilder, rule: Rule, probes: Probes | None = None
+        cls, builder: SiteBuilder, mesh: Mesh, probes: Probes | None = None
     ) -> "Contributions":
         """Lay out a panel. `probes` are by subject, and leave out the entry's part."""
         spec, panel, known = builder.spec, builder.panel, builder.panel.known
-        owner, stop, log_weight = _times_of_death(known, rule)
+        owner, stop, log_weight = _times_of_death(known, mesh)
         cause = known.cause[owner]
         exposure, background = stop, np.full(len(owner), -1)
         if spec.baseline.has_constant:  # a second history survives the frail part
@@ -67,17 +76,28 @@ class Contributions:
         if probes is not None:
             positions, starts = gather(np.append(0, np.cumsum(probes.counts)), owner)
             probes = Probes(np.diff(starts), probes.times[positions], probes.signals)
+        subjects, stop = np.append(owner, entrants), np.append(stop, entry)
+        pieces, sources = mesh.until(subjects, stop)
         histories = builder.histories(
-            rule,
-            np.append(owner, entrants),
-            np.append(stop, entry),
+            pieces,
+            subjects,
+            stop,
             obs_stop=np.append(panel.obs_start[owner + 1], panel.obs_start[entrants]),
             cause=np.append(cause, np.full(len(entrants), -1)),
-            entry=np.append(known.entry[owner], entry),
             probes=probes,
         )
         exposure = np.append(exposure, entry)
-        return cls(spec, histories, owner, log_weight, background, entrants, exposure)
+        return cls(
+            spec,
+            histories,
+            owner,
+            log_weight,
+            background,
+            entrants,
+            exposure,
+            pieces,
+            sources,
+        )
 
     @cached_property
     def first(self) -> Integers:
@@ -115,14 +135,19 @@ class Contributions:
         return total, shares
 
 
-def _times_of_death(known: Outcomes, rule: Rule) -> tuple[Integers, Floats, Floats]:
+def _times_of_death(known: Outcomes, mesh: Mesh) -> tuple[Integers, Floats, Floats]:
     """Return the subjects, ends and log weights of a sum over intervals of death."""
-    count, is_wide = len(known.duration), known.lower < known.duration
-    if not is_wide.any():
+    count = len(known.duration)
+    if not mesh.deaths.any():
         return np.arange(count), known.duration, np.zeros(count)
-    counts = np.where(is_wide, rule.nodes // 2, 1)
-    owner, times, weights = gauss_legendre(
-        known.lower, known.duration, counts, rule.power
-    )
-    ends = np.where(is_wide[owner], times, known.duration[owner])
-    return owner, ends, np.log(np.where(is_wide[owner], weights, 1.0))
+    exact = np.flatnonzero(np.bincount(mesh.owner, mesh.deaths, count) == 0)
+    parts = [(exact, known.duration[exact], np.ones(len(exact)))]
+    is_first = mesh.low <= known.entry[mesh.owner] * (1 + SAME_TIME)
+    for which, power in (is_first, max(mesh.power, _CROWDING)), (~is_first, 1):
+        late = mesh.take(np.flatnonzero(which & (mesh.deaths > 0)))
+        lengths = late.high - late.low
+        piece, times, weights = gauss_legendre(0 * lengths, lengths, late.deaths, power)
+        parts.append((late.owner[piece], late.low[piece] + times, weights))
+    owner, ends, weights = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(owner, kind="stable")
+    return owner[order], ends[order], np.log(weights[order])

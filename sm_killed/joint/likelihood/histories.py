@@ -37,13 +37,10 @@ class Histories:
     ----------
     records : ndarray
         A `HISTORY` for each.
-    probes : int
-        The sites in the section that holds the probes.
     """
 
     records: Any
     table: SiteTable
-    probes: int
 
     def __len__(self) -> int:
         return len(self.records)
@@ -75,18 +72,19 @@ class Histories:
         seed: int = 0,
         memory: Floats = _NO_MEMORY,
         mode: bool = False,
+        probed: int = -1,
         keep: tuple[str, ...] = (),
     ) -> Output:
         """Run the kernel on threads; `Job` describes the keywords.
 
-        `keep` may name the outputs "last", "probes" and "draws".
+        `keep` may name the outputs "last" and "draws".
         """
         count, m = len(self), len(coefficients.initial_mean)
         job = Job(
             tolerance=tolerance,
             spread=float(not mode),
             differentiate=jacobian is not None,
-            probing="probes" in keep,
+            probed=probed,
             pairs=pairs,
             plain=plain,
             least_weight_sd=least_weight_sd,
@@ -95,11 +93,12 @@ class Histories:
             memory=memory,
             jacobian=_NO_JACOBIAN if jacobian is None else jacobian,
         )
+        sites = self.table.sections[probed]
         out = Output(
             integrals=np.empty(count, INTEGRAL),
             scores=np.zeros((count, parameters)),
             last=np.empty((count if "last" in keep else 0, m + 1, m)),
-            probes=np.empty((self.probes if "probes" in keep else 0, 3)),
+            probes=np.empty((len(sites.time) * sites.copies * (probed >= 0), 3)),
             draws=np.zeros((count, 2 * pairs, m + 2) if "draws" in keep else (1, 0, 0)),
         )
         effort = np.cumsum(self.records["sites"]) * (1 + m * m // 4 + pairs // 32)

@@ -1,4 +1,4 @@
-"""The marginal likelihood (6.10) of a panel, and the check on its approximations."""
+"""The marginal likelihood (6.10) of a panel, under a plan of approximation."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -13,44 +13,17 @@ from ..kernel.records import Output
 from ..parameters.dynamics import tagged
 from ..parameters.specification import Specification
 from .contributions import Contributions
-from .sites import SiteBuilder
+from .mesh import Mesh
+from .sites import SURVIVAL, SiteBuilder
 
 METHODS = ("auto", "importance", "monte-carlo")
-MAX_RULE = 140  # nodes
-MAX_PAIRS = 2**16
-_LEAST_PAIRS = 16  # four batches of four
-_PILOT_PAIRS = 64  # enough to measure the Monte Carlo error
-_MAX_SITE_DRAWS = 1e9  # some seconds for one evaluation
-_KEPT_RULES = 3  # a fit goes back and forth between a rule and its neighbors
-
-
-class Allowance(NamedTuple):
-    """An error allowed in a log-likelihood. It grows with the number of subjects."""
-
-    fixed: float
-    by_subject: float
-
-    def of(self, panel: Panel) -> float:
-        """Return the error allowed for a panel."""
-        return self.fixed + self.by_subject * len(panel)
-
-
-# What a finer rule may change. Four times as much calls for a warning.
-_QUADRATURE = Allowance(0.02, 1e-5)
-# A variational gap that is not worth removing by sampling.
-_GAP = Allowance(0.002, 1e-5)
-# The Monte Carlo error: by default, when sampling is asked for, and before a warning.
-_SAMPLING = Allowance(0.02, 2.5e-4)
-_ASKED_SAMPLING = Allowance(0.005, 1.25e-4)
-_WORST_SAMPLING = Allowance(0.05, 5e-4)
-# A gap so large that the bound's maximum may lie far from the likelihood's.
-_MISLEADING_GAP = Allowance(0.0, 0.005)
+_KEPT_MESHES = 3  # a fit goes back and forth between a mesh and its neighbors
 
 
 class Plan(NamedTuple):
-    """How to evaluate: the rule for the hazard's integral, and the pairs to draw."""
+    """How to evaluate: the mesh for the hazard's integral, and the pairs to draw."""
 
-    rule: Rule
+    mesh: Mesh
     pairs: int = 0
 
 
@@ -62,21 +35,13 @@ class Evaluation(NamedTuple):
     bound: float  # the variational lower bound: the total before any sampling
     gap: float  # roughly, the most by which that bound falls short
     error: float  # the Monte Carlo standard error of the total
+    kernel: Any = None  # with the log hazard's law at each node, if asked for
 
     @property
     def total(self) -> float:
         """The log-likelihood; -inf where it could not be computed."""
         total = float(self.loglike.sum())
         return total if np.isfinite(total) else -np.inf
-
-
-class Checked(NamedTuple):
-    """An evaluation whose errors were measured, and the plan that made it."""
-
-    plan: Plan
-    evaluation: Evaluation
-    quadrature_error: float
-    accurate: bool
 
 
 class Likelihood:
@@ -93,16 +58,32 @@ class Likelihood:
         self.spec, self.panel = spec, panel
         self.method, self.draws, self.seed = method, draws, seed
         self._builder = SiteBuilder(spec, panel)
-        self._laid_out: dict[Rule, Contributions] = {}
+        self._meshes: dict[Rule, Mesh] = {}
+        self._laid_out: dict[Mesh, Contributions] = {}
+
+    @property
+    def is_sampling_asked(self) -> bool:
+        """Whether the user has chosen a method of sampling, or a number of draws."""
+        return self.method != "auto" or bool(self.draws)
 
     def of(self, panel: Panel) -> "Likelihood":
         """Return the same likelihood for another panel."""
         return Likelihood(self.spec, panel, self.method, self.draws, self.seed)
 
-    def afresh(self, rule: Rule) -> "Likelihood":
-        """Return a twin that remembers nothing, but shares the sites under a rule."""
+    def mesh(self, rule: Rule) -> Mesh:
+        """Return the mesh of a rule."""
+        if rule not in self._meshes:
+            self._meshes[rule] = self._builder.mesh(rule)
+        return self._meshes[rule]
+
+    def first_plan(self, params: Floats) -> Plan:
+        """Return the cheapest plan: the variational bound, on the coarsest mesh."""
+        return Plan(self.mesh(self.spec.first_rule(params)))
+
+    def afresh(self, mesh: Mesh) -> "Likelihood":
+        """Return a twin that remembers nothing, but shares the sites on a mesh."""
         twin = self.of(self.panel)
-        twin._laid_out[rule] = replace(self._lay_out(rule), memory=None)
+        twin._laid_out[mesh] = replace(self.contributions(mesh), memory=None)
         return twin
 
     def forget(self) -> None:
@@ -117,6 +98,7 @@ class Likelihood:
         gradient: bool = False,
         tolerance: float = 1e-5,
         remember: bool = False,
+        at_nodes: bool = False,
     ) -> Evaluation:
         """Evaluate under a plan. With `remember`, start from the last such call."""
         spec, n = self.spec, len(self.panel)
@@ -125,7 +107,7 @@ class Likelihood:
             return Evaluation(
                 np.full(n, -np.inf), np.full((n, k), np.nan), -np.inf, 0, 0
             )
-        contributions = self._lay_out(plan.rule)
+        contributions = self.contributions(plan.mesh)
         histories = contributions.histories
         options: dict[str, Any] = {}
         if remember:
@@ -144,94 +126,23 @@ class Likelihood:
                 pairs=plan.pairs,
                 plain=plan.pairs > 0 and self.method == "monte-carlo",
                 seed=self.seed * len(histories),
+                probed=SURVIVAL if at_nodes else -1,
                 **options,
             )
             result = _combine(contributions, params, out)
-            return self._add_constants(result, coefficients.scale)
+            result = self._add_constants(result, coefficients.scale)
+        return result._replace(kernel=out) if at_nodes else result
 
-    def check(
-        self, params: Floats, gradient: bool = False, most: int = MAX_PAIRS
-    ) -> Checked:
-        """Evaluate with as many nodes and draws as the measured errors call for.
-
-        `most` caps the antithetic pairs.
-        """
-        checked = self._add_nodes(params, gradient)
-        plan, result = checked.plan, checked.evaluation
-        is_tight = result.gap <= _GAP.of(self.panel)
-        if result.total == -np.inf or (
-            self.method == "auto" and not self.draws and is_tight
-        ):
-            return checked
-        plan, result = self._add_draws(params, plan.rule, gradient, most)
-        accurate = checked.accurate and result.error <= _WORST_SAMPLING.of(self.panel)
-        return Checked(plan, result, checked.quadrature_error, accurate)
-
-    def most_pairs(self, rule: Rule) -> int:
-        """Return the antithetic pairs that were asked for, or else that time allows."""
-        if self.draws:
-            return _power_of_two(max(self.draws / 2, _LEAST_PAIRS))
-        sites = self._lay_out(rule).histories.records["sites"].sum()
-        return _power_of_two(np.clip(_MAX_SITE_DRAWS / sites, _PILOT_PAIRS, MAX_PAIRS))
-
-    def is_poorly_bounded(self, params: Floats) -> bool:
-        """Tell whether maximizing the variational bound from here could lead astray."""
-        rule, allowed = self.spec.first_rule(params), _MISLEADING_GAP.of(self.panel)
-
-        def roughly(pairs: int) -> Evaluation:
-            return self.evaluate(
-                params, Plan(rule, pairs), tolerance=1e-3, remember=True
-            )
-
-        if roughly(0).gap <= allowed:
-            return False
-        sampled = roughly(_LEAST_PAIRS)
-        return bool(abs(sampled.total - sampled.bound) > allowed)
-
-    def _add_nodes(self, params: Floats, gradient: bool) -> Checked:
-        """Refine the quadrature until a finer one makes too little difference."""
-        rule = self.spec.first_rule(params)
-        result = self.evaluate(params, Plan(rule), gradient)
-        error, allowed = 0.0, _QUADRATURE.of(self.panel)
-        refining = self.spec.layout.axis.needs_quadrature and result.total > -np.inf
-        while refining:
-            finer = self.evaluate(params, Plan(rule.finer()), gradient)
-            change = finer.loglike - result.loglike
-            error = max(abs(change.sum()), float(np.linalg.norm(change)))
-            if error <= allowed or rule.finer().nodes > MAX_RULE:
-                break
-            rule, result = rule.finer(), finer
-        return Checked(Plan(rule), result, error, error <= 4 * allowed)
-
-    def _add_draws(
-        self, params: Floats, rule: Rule, gradient: bool, most: int
-    ) -> tuple[Plan, Evaluation]:
-        """Sample until the Monte Carlo error is small enough, or `most` is reached."""
-        target = (_SAMPLING if self.method == "auto" else _ASKED_SAMPLING).of(
-            self.panel
-        )
-        most = min(most, self.most_pairs(rule))
-        pairs = most if self.draws else _PILOT_PAIRS
-        while True:
-            plan, is_cheap = Plan(rule, pairs), pairs <= _PILOT_PAIRS
-            result = self.evaluate(params, plan, gradient and is_cheap)
-            if pairs >= most or not result.error > target:
-                break
-            pairs = min(_power_of_two(pairs * (result.error / target) ** 2), most)
-        if gradient and not is_cheap:
-            result = result._replace(scores=self.evaluate(params, plan, True).scores)
-        return plan, result
-
-    def _lay_out(self, rule: Rule) -> Contributions:
-        """Return the histories under a rule. Those of the last few rules are kept."""
-        found = self._laid_out.get(rule)
+    def contributions(self, mesh: Mesh) -> Contributions:
+        """Return the histories on a mesh. Those of the last few meshes are kept."""
+        found = self._laid_out.get(mesh)
         if found is None:
-            found = Contributions.lay_out(self._builder, rule)
+            found = Contributions.lay_out(self._builder, mesh)
             # Draws go with a subject's data, and those for its entry are others.
             rank, seeds = self.panel.rank, found.histories.records["seed"]
             seeds[:] = np.append(rank[found.owner], rank[found.entrants] + len(rank))
-        others = [item for item in self._laid_out.items() if item[0] != rule]
-        self._laid_out = dict(others[1 - _KEPT_RULES :]) | {rule: found}
+        others = [item for item in self._laid_out.items() if item[0] is not mesh]
+        self._laid_out = dict(others[1 - _KEPT_MESHES :]) | {mesh: found}
         return found
 
     def _add_constants(self, result: Evaluation, scale: Floats) -> Evaluation:
@@ -287,7 +198,3 @@ def _combine(contributions: Contributions, params: Floats, out: Output) -> Evalu
         gap=shares @ gaps[:own] + gaps[own:].sum(),
         error=np.sqrt(spread @ spread + variance[own:].sum()),
     )
-
-
-def _power_of_two(at_least: float) -> int:
-    return 1 << int(np.ceil(np.log2(at_least)))

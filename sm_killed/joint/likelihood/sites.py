@@ -24,17 +24,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.tables import Floats, Integers
-from ...exceptions import SizeError
 from ..data.panel import Panel
-from ..data.quadrature import Rule, gauss_legendre
+from ..data.quadrature import Rule
 from ..data.ragged import ranges
 from ..kernel.factors import POISSON, PROBE
 from ..kernel.records import HISTORY, Sites, SiteTable, kernel_array
 from ..parameters.specification import Specification
 from .histories import Histories
+from .mesh import SAME_TIME, Mesh
 
 MEASUREMENTS, SURVIVAL, EVENTS, PROBES = range(4)
-MAX_NODES = 100_000_000
 _LEAST_SHARE = 1 / 8  # of a rule's nodes, for any one piece of a history
 
 
@@ -90,7 +89,6 @@ class _Spans(NamedTuple):
 
     subjects: Integers
     start: Floats
-    entry: Floats
     stop: Floats
     cause: Integers
     obs_stop: Integers
@@ -106,13 +104,12 @@ class SiteBuilder:
 
     def histories(
         self,
-        rule: Rule,
+        rule: Rule | Mesh,
         subjects: Integers,
         stop: Floats,
         *,
         obs_stop: Integers,
         cause: Integers | None = None,
-        entry: Floats | None = None,
         known: Floats | None = None,
         origins: Origins | None = None,
         probes: Probes | None = None,
@@ -121,26 +118,24 @@ class SiteBuilder:
 
         Parameters
         ----------
+        rule : Rule or Mesh
+            For the hazard's integral. A mesh's owners are the histories.
         stop : ndarray
             The time that it survived to, or died at.
         obs_stop : ndarray
             Where its measurements end among the panel's.
         cause : ndarray, optional
             What it died of at `stop`, or -1.
-        entry : ndarray, optional
-            The times before and after it get a rule each, so that the integral's error
-            before it cancels against the history that ends there.
         known : ndarray, optional
             The time after which its covariates are not looked at.
         """
         count = len(subjects)
         origins = origins or Origins.none(count)
-        start = origins.times
-        entry = start if entry is None else np.clip(entry, start, stop)
         cause = np.full(count, -1) if cause is None else cause
-        spans = _Spans(subjects, start, entry, stop, cause, obs_stop, known)
+        spans = _Spans(subjects, origins.times, stop, cause, obs_stop, known)
         if self.spec.layout.axis.needs_quadrature:
-            survival, events = self._at_nodes(spans, rule)
+            mesh = rule if isinstance(rule, Mesh) else self._spread(rule, spans)
+            survival, events = self._at_nodes(spans, mesh)
         else:
             survival, events = self._at_steps(spans)
         sections = (
@@ -164,8 +159,18 @@ class SiteBuilder:
             kernel_array(origins.states, float),
             kernel_array(self.spec.forms, np.int64),
         )
-        probed = table.sections[PROBES]
-        return Histories(records, table, len(probed.time) * probed.copies)
+        return Histories(records, table)
+
+    def mesh(self, rule: Rule) -> Mesh:
+        """Return the mesh that a rule gives each subject's whole life."""
+        if not self.spec.layout.axis.needs_quadrature:
+            return Mesh.empty()
+        known, count = self.panel.known, len(self.panel)
+        everyone, obs_stop = np.arange(count), self.panel.obs_start[1:]
+        spans = _Spans(
+            everyone, np.zeros(count), known.duration, known.cause, obs_stop, None
+        )
+        return self._spread(rule, spans, known.entry, known.lower)
 
     @cached_property
     def _measurements(self) -> Sites:
@@ -202,10 +207,11 @@ class SiteBuilder:
             self._events(spans, last[died] - 1, survival.offset_design),
         )
 
-    def _at_nodes(self, spans: _Spans, rule: Rule) -> tuple[Section, Section]:
+    def _at_nodes(self, spans: _Spans, mesh: Mesh) -> tuple[Section, Section]:
         """Return survival at each history's own quadrature nodes, and exact events."""
         spec, died = self.spec, spans.cause >= 0
-        owner, times, weights = self._place_nodes(spans, rule)
+        piece, times, weights = mesh.nodes()
+        owner = mesh.owner[piece]
         owners = np.append(owner, np.flatnonzero(died))
         design = spec.hazard_design(
             self.panel,
@@ -254,38 +260,47 @@ class SiteBuilder:
         so_far = np.cumsum(probes.counts)
         return Section(sites, so_far - probes.counts, so_far)
 
-    def _place_nodes(
-        self, spans: _Spans, rule: Rule
-    ) -> tuple[Integers, Floats, Floats]:
-        """Return the history, time and weight of each node of the hazard's integral.
+    def _spread(
+        self,
+        rule: Rule,
+        spans: _Spans,
+        entry: Floats | None = None,
+        lower: Floats | None = None,
+    ) -> Mesh:
+        """Share a rule's nodes among each history's pieces, by their lengths.
 
-        The rule's nodes are shared among the pieces before entry, and again among
-        those after it, in proportion to their lengths.
+        The time before `entry` has a rule of its own, so that its error cancels against
+        the history that ends there. An interval of death, from `lower`, has half as
+        many times of death to sum over.
         """
-        owner, low, high = self._smooth_pieces(spans)
-        start, entry, stop = spans.start[owner], spans.entry[owner], spans.stop[owner]
-        ends = np.where(high <= entry * (1 + 1e-12), [start, entry], [entry, stop])
+        entry = spans.start if entry is None else entry
+        lower = spans.stop if lower is None else lower
+        owner, low, high = self._smooth_pieces(spans, [entry, lower])
         root = 1 / rule.power
-        share = (high**root - low**root) / (ends[1] ** root - ends[0] ** root)
-        counts = np.ceil(rule.nodes * np.maximum(share, _LEAST_SHARE) - 1e-6)
-        if counts.sum() > MAX_NODES:
-            raise SizeError(
-                f"The hazard's integral needs {counts.sum():,.0f} nodes, and the "
-                f"limit is {MAX_NODES:,}. Use fewer subjects, visits or landmarks at a "
-                "time."
-            )
-        piece, times, weights = gauss_legendre(
-            low, high, counts.astype(np.int64), rule.power
+        width = high**root - low**root
+        start, entry, lower, stop = (
+            times[owner] ** root for times in (spans.start, entry, lower, spans.stop)
         )
-        return owner[piece], times, weights
+        middle = low**root + width / 2
+        share = width / np.where(middle < entry, entry - start, stop - entry)
+        late, share_of_deaths = middle > lower, np.zeros(len(owner))
+        share_of_deaths[late] = width[late] / (stop - lower)[late] / 2
+        share_of_deaths[low**root <= entry * (1 + SAME_TIME)] *= 2  # which are crowded
+        shares = np.maximum(share, _LEAST_SHARE), share_of_deaths
+        counts, deaths = np.ceil(rule.nodes * np.array(shares) - 1e-6).astype(np.int64)
+        return Mesh(owner, low, high, counts, np.maximum(deaths, late), rule.power)
 
-    def _smooth_pieces(self, spans: _Spans) -> tuple[Integers, Floats, Floats]:
-        """Cut each history's time at entry, and where the hazard is not smooth."""
+    def _smooth_pieces(
+        self, spans: _Spans, marks: list[Floats]
+    ) -> tuple[Integers, Floats, Floats]:
+        """Cut each history's time at its marks, and where the hazard is not smooth."""
         spec, panel = self.spec, self.panel
-        subjects, start, entry, stop = spans[:4]
+        subjects, start, stop = spans[:3]
         everyone = np.arange(len(subjects))
         owners, cuts = [everyone, everyone], [start, stop]
-        for knot in [entry] * bool(np.any(entry > start)) + [*spec.baseline.knots]:
+        inside = [mark for mark in marks if np.any((start < mark) & (mark < stop))]
+        knots: list[Any] = [*inside, *spec.baseline.knots]
+        for knot in knots:
             owners.append(everyone)
             cuts.append(np.clip(knot, start, stop))
         visits = []
@@ -305,5 +320,6 @@ class SiteBuilder:
         owner, cut = np.concatenate(owners), np.concatenate(cuts)
         order = np.argsort(owner + 1j * cut, kind="stable")
         owner, cut = owner[order], cut[order]
-        keep = np.flatnonzero((np.diff(owner) == 0) & (np.diff(cut) > 1e-12 * cut[1:]))
+        is_apart = np.diff(cut) > SAME_TIME * cut[1:]
+        keep = np.flatnonzero((np.diff(owner) == 0) & is_apart)
         return owner[keep], cut[keep], cut[keep + 1]

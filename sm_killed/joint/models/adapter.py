@@ -17,8 +17,9 @@ from ...core.tables import Booleans, Floats
 from ..data.panel import Panel
 from ..data.trends import trend_at
 from ..fit.curvature import Curvature
-from ..fit.optimizer import Point, objective
+from ..fit.point import Point, objective
 from ..fit.starts import starting_values
+from ..likelihood.accuracy import check
 from ..likelihood.marginal import Evaluation, Likelihood
 from ..parameters.reparameterization import Reparameterization
 from ..predict.landmarks import require_data
@@ -133,7 +134,7 @@ class PanelModel(MLEModel):
         transform = Reparameterization(
             self._spec, values, free, "none" if transformed else "each"
         )
-        function = objective(self._live, self._live.check(values).plan, _HESSIAN_BOUND)
+        function = objective(self._live, check(self._live, values).plan, _HESSIAN_BOUND)
         curvature = Curvature.at(function, Point.at(function, transform, values))
         inverse = np.linalg.inv(curvature.axes)
         return -inverse.T @ curvature.information @ inverse / self.nobs
@@ -224,7 +225,7 @@ class PanelModel(MLEModel):
         self, params: Any, transformed: bool, includes_fixed: bool, gradient: bool
     ) -> Evaluation:
         values = self._vector(params, transformed, includes_fixed)
-        return self._live.check(values, gradient).evaluation
+        return check(self._live, values, gradient).evaluation
 
     def _check_names(self, named: Any) -> None:
         if unknown := [name for name in named.keys() if name not in self._spec.index]:  # noqa: SIM118

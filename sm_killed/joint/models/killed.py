@@ -25,7 +25,8 @@ from ..data.reading import join_tables, read_panel
 from ..data.time_axis import STEPS, TimeAxis
 from ..fit import estimation
 from ..fit.record import Fit
-from ..likelihood.marginal import MAX_PAIRS, METHODS, Likelihood
+from ..likelihood.accuracy import MAX_PAIRS
+from ..likelihood.marginal import METHODS, Likelihood
 from ..parameters.dynamics import ASSOCIATION, Dynamics
 from ..parameters.specification import Specification
 from ..parameters.structure import Parameter, Structure

@@ -156,10 +156,14 @@ class KilledIntegratedAR(_TableModel):
 
     def starts(self) -> Sequence[Mapping[str, float]]:
         step = self._signal_sd / np.sqrt(self.lifetime)
-        return [
+        starts = [
             {"ar": 0.9, "loading.aging": 0.3 * step},
             {"ar": -0.7, "loading.aging": 2.5 * step},
         ]
+        if self.initial == "estimated":  # subjects may differ mostly from birth
+            born = {"loading.aging": 0.05 * step, "initial.var": 200 * self.lifetime}
+            starts.append({"ar": 0.95} | born)
+        return starts
 
     def structure(self, p: Mapping[str, float]) -> Structure:
         noise, loading = 1 - p["ar"] ** 2, p["loading.aging"]

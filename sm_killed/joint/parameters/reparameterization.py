@@ -15,6 +15,9 @@ from .specification import Specification
 
 # A sensible step in a log or an inverse tanh, which have no units.
 _UNITLESS_STEP = 0.5
+_SHARE_OF_VALUE = (
+    0.25  # a sensible step in a coordinate that is beyond its typical size
+)
 _MAX_LOG = 700  # exp overflows at 710
 # How far inside a boundary the likelihood's slope shows again: a root as a share of its
 # typical size, the inverse tanh of a correlation, and a log from its start.
@@ -37,6 +40,8 @@ class Reparameterization:
     ----------
     sizes : ndarray
         How far each coordinate sensibly moves in one step.
+    is_root : ndarray
+        Whether each coordinate is a variance's root, or a Cholesky pivot.
     """
 
     def __init__(
@@ -64,6 +69,8 @@ class Reparameterization:
         for block in self.blocks:
             self._variance[block.entries] = block.variances
         self.sizes = self._coordinate_sizes(sizes)[free]
+        self.is_root = (self._variance == np.arange(len(kinds)))[free]
+        self._has_units = ((kinds == "real") | (kinds == "variance"))[free]
         self._is_all_free = free.all()
         self._maps = [
             (where, function)
@@ -100,9 +107,10 @@ class Reparameterization:
             return params, jacobian
         return np.where(self.free, params, self.values), jacobian[:, self.free]
 
-    def relative_length(self, step: Floats) -> float:
-        """Return the largest move of any coordinate, as a multiple of its size."""
-        return float(np.abs(step / self.sizes).max(initial=0))
+    def sizes_at(self, coordinates: Floats) -> Floats:
+        """Return the `sizes`, grown for each coordinate with units that is far out."""
+        far = _SHARE_OF_VALUE * np.abs(coordinates) * self._has_units
+        return np.maximum(self.sizes, far)
 
     def off_boundary(self, params: Floats) -> Floats:
         """Return valid parameters nearby, from which a search can leave any boundary.
@@ -129,8 +137,9 @@ class Reparameterization:
     def on_boundary(self, coordinates: Floats, errors: Floats) -> Booleans:
         """Mark the variances whose root, or Cholesky pivot, is in effect zero."""
         marked = np.zeros(len(self.free), dtype=bool)
-        marked[self.free] = np.abs(coordinates) < _BOUNDARY_DISTANCE * errors
-        return marked & (self._variance == np.arange(len(marked)))
+        is_near = np.abs(coordinates) < _BOUNDARY_DISTANCE * errors
+        marked[self.free] = self.is_root & is_near
+        return marked
 
     def _coordinate_sizes(self, parameter_sizes: Floats) -> Floats:
         sizes, is_root = parameter_sizes.copy(), self._variance >= 0

@@ -147,6 +147,14 @@ class Specification:
         move, noise = self.layout.axis.transitions(c, self.forms, gaps)
         return move[position], noise[position]
 
+    def log_hazard_sd(self, params: Floats) -> float:
+        """Return the most that the state spreads a log hazard, at a typical life."""
+        c, life = self.coefficients(params), np.array([self.layout.lifetime])
+        (move,), (noise,) = self.transitions(c, self.layout.axis.round_up(life))
+        loadings = self.hazard_loadings(c)
+        variances = loadings @ (move @ c.initial_cov @ move.T + noise) @ loadings.T
+        return float(np.sqrt(np.diag(variances).max(initial=0)))
+
     def powers_at_zero(self, params: Floats) -> list[float]:
         """Return each cause's `Baseline.power_at_zero`; none if there is no such."""
         powers = [

@@ -14,7 +14,7 @@ from ..data.trends import trend_at
 from ..kernel.records import Coefficients, Output
 from ..likelihood.contributions import Contributions
 from ..likelihood.histories import Histories
-from ..likelihood.sites import Origins, Probes, SiteBuilder
+from ..likelihood.sites import PROBES, Origins, Probes, SiteBuilder
 from ..parameters.specification import Specification
 
 # A long history is summed up as a Gaussian state every so many steps or measurements.
@@ -192,7 +192,8 @@ class Posterior:
         """Return the states given all markers and the outcome; `subjects` is sorted."""
         starts = np.searchsorted(subjects, np.arange(len(self.panel) + 1))
         wanted = Probes(np.diff(starts), times, len(self._probed))
-        contributions = Contributions.lay_out(self.builder, self.rule, wanted)
+        mesh = self.builder.mesh(self.rule)
+        contributions = Contributions.lay_out(self.builder, mesh, wanted)
         out = self._probe(contributions.histories, _SMOOTHING_PAIRS, mode)
         probes = out.probes.reshape(-1, wanted.signals, 3)
         if not contributions.is_simple:
@@ -213,7 +214,7 @@ class Posterior:
             pairs=0 if mode else pairs,
             least_weight_sd=_MILD,
             mode=mode,
-            keep=("probes",),
+            probed=PROBES,
         )
 
     def _add_offsets(

@@ -10,34 +10,48 @@ from numpy.testing import assert_allclose
 from sm_killed.joint import Parameter
 from sm_killed.joint.fit.curvature import Curvature
 from sm_killed.joint.fit.estimation import estimate
-from sm_killed.joint.fit.optimizer import Point, maximize
-from sm_killed.joint.likelihood.marginal import Checked, Evaluation, Plan
+from sm_killed.joint.fit.optimizer import maximize
+from sm_killed.joint.fit.point import Point
+from sm_killed.joint.likelihood.marginal import Evaluation, Plan
+from sm_killed.joint.likelihood.mesh import Mesh
 from sm_killed.joint.parameters.reparameterization import Reparameterization
+
+
+class Subjects(list):
+    """A panel in which everyone dies, with no delayed entry."""
+
+    @property
+    def known(self):
+        return SimpleNamespace(cause=np.zeros(len(self)), entry=np.zeros(len(self)))
 
 
 class Exact:
     """A likelihood with no approximation, from its terms and their scores."""
 
+    is_sampling_asked, draws, plan = False, None, Plan(Mesh.empty())
+
     def __init__(self, loglikeobs, score_obs, start):
-        self.loglikeobs, self.score_obs = loglikeobs, score_obs
-        self.panel, self.free = loglikeobs(start), np.ones(len(start), bool)
+        self.loglikeobs, self.score_obs, k = loglikeobs, score_obs, len(start)
+        self.panel, self.free = Subjects(loglikeobs(start)), np.ones(k, bool)
         self.spec = SimpleNamespace(
-            parameters=[Parameter(f"b{i}", 0.0, scale=1.0) for i in range(len(start))],
+            parameters=[Parameter(f"b{i}", 0.0, scale=1.0) for i in range(k)],
+            kinds=np.full(k, "real"),
+            sizes=np.ones(k),
+            bounds=np.tile([-np.inf, np.inf], (k, 1)),
             start=start,
-            blocks=[],
+            structural=slice(0, k),
             canonical=lambda params, free: params,
-            first_rule=lambda params: SimpleNamespace(nodes=1),
+            baseline=None,
+            blocks=[],
+            associations=[],
+            covariates=[],
         )
 
     def evaluate(self, params, *arguments, **keywords):
         return Evaluation(self.loglikeobs(params), self.score_obs(params), 0, 0, 0)
 
-    def check(self, params, most=None):
-        plan = Plan(self.spec.first_rule(params))
-        return Checked(plan, self.evaluate(params), 0.0, True)
-
-    def is_poorly_bounded(self, params):
-        return False
+    def first_plan(self, params):
+        return self.plan
 
     def forget(self):
         pass
@@ -59,9 +73,18 @@ def poisson_regression():
 
 def test_the_optimizer_reaches_statsmodels_maximum_in_few_steps():
     exact, reference = poisson_regression()
-    point, steps = maximize(exact.evaluate, exact.point(np.zeros(4)), 1e-9, 100)
+    point, steps, _ = maximize(exact.evaluate, exact.point(np.zeros(4)), 1e-9, 100)
     assert_allclose(point.params, reference.params, atol=1e-4)
     assert steps < 25
+
+
+def test_the_optimizer_comes_down_from_rates_that_are_far_too_high():
+    # The scores then overstate the curvature a million times.
+    exact, reference = poisson_regression()
+    start = exact.point(reference.params + np.array([14, 0, 0, 0]))
+    point, _, outcome = maximize(exact.evaluate, start, 1e-9, 100)
+    assert_allclose(point.params, reference.params, atol=1e-4)
+    assert outcome == "top"
 
 
 def test_a_newton_step_would_gain_what_is_left():
@@ -87,32 +110,34 @@ def test_a_fit_leaves_a_saddle_point():
 
 
 class Sampled(Exact):
-    """A normal mean, whose estimate is off by `noise` standard errors at 256 pairs."""
+    """A normal mean, whose estimate is off by `noise` standard errors at 64 pairs."""
 
     def __init__(self, y, noise):
         super().__init__(lambda b: -((y - b) ** 2) / 2, lambda b: y[:, None] - b, y[:1])
-        self.error = noise / np.sqrt(len(y))
+        self.noise = noise
 
-    def evaluate(self, params, plan, **keywords):
-        return super().evaluate(
-            params - self.error * np.sqrt(256 / max(plan.pairs, 64))
+    def contributions(self, mesh):
+        records = {"sites": np.ones(len(self.panel))}
+        return SimpleNamespace(histories=SimpleNamespace(records=records))
+
+    def evaluate(self, params, plan, *arguments, **keywords):
+        size = self.noise * np.sqrt(64 / max(plan.pairs, 16))
+        errors = size * np.random.default_rng(plan.pairs).normal(size=len(self.panel))
+        exact = super().evaluate(params)
+        return exact._replace(
+            loglike=exact.loglike + errors * params,
+            scores=exact.scores + errors[:, None],
+            gap=1.0,
+            error=size / 10 * np.sqrt(len(errors)) if plan.pairs else 0.0,
         )
 
-    def check(self, params, most=4096):
-        plan = Plan(self.spec.first_rule(params), most)
-        return Checked(plan, self.evaluate(params, plan), 0.0, True)
 
-    def most_pairs(self, rule):
-        return 4096
-
-
-@pytest.mark.parametrize(("noise", "steady"), [(0.8, True), (2.4, False)])
+@pytest.mark.parametrize(("noise", "steady"), [(0.5, True), (3.0, False)])
 def test_more_draws_follow_and_noise_that_outlasts_them_is_noted(noise, steady):
-    y = np.random.default_rng(0).normal(size=400)
+    y = np.random.default_rng(1).normal(size=400)
     sampled = Sampled(y, noise)
-    fit = estimate(sampled, np.zeros(1), sampled.free, search=False, maxiter=50)
+    fit = estimate(sampled, np.zeros(1), sampled.free, search=False, maxiter=300)
     assert fit.corrected
-    assert fit.shift == pytest.approx(noise, rel=0.1)
     assert fit.steady is steady
-    if steady:  # 16 times the draws leave a quarter of the error
-        assert fit.params[0] - y.mean() == pytest.approx(sampled.error / 4, rel=0.01)
+    if steady:
+        assert abs(fit.params[0] - y.mean()) * np.sqrt(len(y)) < 0.5

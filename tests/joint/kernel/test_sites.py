@@ -59,7 +59,7 @@ def random_histories(kinds, seed):
     records["shared_row"], records["origin"] = [2, 0], -1
     records["sites"] = np.diff(STRETCHES)[..., 0] @ COPIES
     table = SiteTable(tuple(sections), STRETCHES, shared, origins, forms)
-    return Histories(records, table, probes=0)
+    return Histories(records, table)
 
 
 def random_coefficients(seed, noise):
@@ -181,9 +181,7 @@ def test_sampling_corrects_a_probe_to_the_skewed_law():
         nothing,
         nothing,
     )
-    out = Histories(records, table, probes=3).integrate(
-        c, pairs=2**15, keep=("probes",)
-    )
+    out = Histories(records, table).integrate(c, pairs=2**15, probed=0)
     s = np.linspace(-30, 8, 2000)
     weights = np.exp(-(s**2) / 32 - np.exp(s - 1)) * -np.expm1(-np.exp(s + 3))
     mean, square, growth = np.average([s, s**2, np.exp(s)], 1, weights)

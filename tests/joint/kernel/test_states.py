@@ -34,7 +34,7 @@ def one_history(kinds, forms):
     )
     records = np.zeros(1, HISTORY)
     records["origin"], records["sites"] = -1, len(TIMES)
-    return Histories(records, table, probes=0)
+    return Histories(records, table)
 
 
 def random_model(m, shape):

@@ -20,6 +20,7 @@ from statsmodels.tools.numdiff import approx_fprime
 import sm_killed as sk
 from sm_killed.joint.data.quadrature import Rule
 from sm_killed.joint.likelihood.marginal import Plan
+from sm_killed.joint.likelihood.mesh import Mesh
 
 
 def short_lives(model):
@@ -131,7 +132,10 @@ def test_gradient_of_the_bound_is_exact(case):
     params = np.array(list(params.values()))
 
     def bound(values):
-        return model._likelihood.evaluate(values, Plan(Rule(8, 2)), True, 1e-11)
+        likelihood = model._likelihood
+        return likelihood.evaluate(
+            values, Plan(likelihood.mesh(Rule(8, 2))), True, 1e-11
+        )
 
     expected = differences(lambda values: bound(values).total, params)
     assert_allclose(bound(params).scores.sum(axis=0), expected, rtol=1e-5, atol=1e-5)
@@ -149,7 +153,9 @@ def test_sampled_score_is_the_gradient_of_the_true_likelihood(likelihood):
     spread = np.linalg.norm(scores, axis=0)
     expected = differences(model.loglike, params) / spread
     assert_allclose(scores.sum(axis=0) / spread, expected, atol=0.04)
-    bound = model._likelihood.evaluate(params, Plan(Rule()), True).scores.sum(axis=0)
+    bound = model._likelihood.evaluate(params, Plan(Mesh.empty()), True).scores.sum(
+        axis=0
+    )
     assert np.abs(bound / spread - expected).max() > 0.1
 
 
@@ -164,7 +170,7 @@ def test_the_reported_monte_carlo_error_is_the_spread_over_seeds():
     runs = []
     for seed in range(60):
         likelihood.seed = seed
-        runs.append(likelihood.evaluate(params, Plan(Rule(), 64)))
+        runs.append(likelihood.evaluate(params, Plan(Mesh.empty(), 64)))
     spread = np.std([run.total for run in runs], ddof=1)
     assert spread == pytest.approx(np.mean([run.error for run in runs]), rel=0.3)
 
