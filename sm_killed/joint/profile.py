@@ -91,6 +91,7 @@ class _Refits:
         bare = likelihood.of(likelihood.panel)  # small enough to send to workers
         return cls(bare, fit, spec.names.index(name), plan)
 
+    @np.errstate(all="ignore")
     def at(self, value: float) -> ProfilePoint:
         """Maximize over the other free parameters."""
         spec = self.likelihood.spec

@@ -2,12 +2,13 @@
 
 An approximate likelihood can rise where the true one falls. On a coarse mesh, a strong
 association puts the hazard between the nodes. With delayed entry, dividing by a lower
-bound rewards that bound's gap. So an approximation is trusted only in a region about
+bound rewards that bound's gap. So an approximation is trusted only in a `Region` about
 the last point at which its error was measured, the *anchor*. At the region's edge, and
 at a top, the error is measured again. Where it is too large the plan is refined, and
 the climb goes on from whichever checked point is highest under the finer plan.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -24,11 +25,12 @@ from ..likelihood.accuracy import (
     add_nodes,
     most_pairs,
 )
-from ..likelihood.marginal import Evaluation, Likelihood, Plan
+from ..likelihood.marginal import Likelihood, Plan
 from ..likelihood.mesh import Mesh
 from ..parameters.reparameterization import Reparameterization
 from .optimizer import Secant, maximize
 from .point import Objective, Point, objective
+from .region import Region
 from .starts import association_strength
 
 # The log-likelihood left to gain at a maximum, without and with sampling noise.
@@ -55,13 +57,7 @@ NEGLIGIBLE_SHIFT = 0.06
 _ENTRY_GAP = Allowance(0.2, 1e-3)  # with delayed entry, a wider one calls for sampling
 _MOST_NOISE = 3.0  # of the fewest draws: beyond it their weights have collapsed
 
-# The region ends where the associations, in typical sizes, or the variational gap have
-# grown by a factor and then by an amount; or where a rate or shape has changed by a
-# factor; or else after some steps.
-_STRENGTH_GROWTH, _STRENGTH_ROOM = 1.5, 2.0
-_GAP_GROWTH, _GAP_ROOM = 4.0, Allowance(1.0, 0.02)
-_RATE_CHANGE, _MOST_UNCHECKED_STEPS = 4.0, 25
-_WALL = 3  # a step fails if its gap is this many times that at the region's edge
+_MOST_UNCHECKED_STEPS = 25  # even within the region
 _SLIGHT = 0.1  # a top no higher than this above its anchor needs no check of its own
 _MOST_HALVINGS = 6  # of the way from the anchor to a point that was fooled
 _MORE_DRAWS, _MOST_PAIRS = 4, 1024  # the factor between plans, and the last one
@@ -170,6 +166,7 @@ class Climb:
         return bool(distance @ distance < least_wald)
 
     @serial_blas()
+    @np.errstate(all="ignore")  # a trial point may overflow, and is then turned down
     def run(
         self,
         maxiter: int,
@@ -183,28 +180,29 @@ class Climb:
         """
 
         def stop(point: Point, gain: float) -> bool:
-            return self._is_outside(point) or bool(give_up and give_up(point, gain))
+            return point not in self._region or bool(give_up and give_up(point, gain))
 
         if not self.anchors and maxiter and self._strength(self.point) > 0:
             self._check()
         self.anchors = self.anchors or [self.point]
         while self.effort < maxiter and not self.is_lost:
             price = max(self.plan.pairs // _PAIRS_A_STEP, 1)
+            affordable = math.ceil((maxiter - self.effort) / price)
             self.point, steps, outcome = maximize(
-                self._walled,
+                self._region.walled(self.function),
                 self.point,
                 max(tolerance, self.tolerance),
-                min(-((self.effort - maxiter) // price), _MOST_UNCHECKED_STEPS),
+                min(affordable, _MOST_UNCHECKED_STEPS),
                 axes=axes,
                 secants=self.secants,
                 stop=stop,
             )
             self.steps, self.effort = self.steps + steps, self.effort + price * steps
-            if outcome == "stopped" and not self._is_outside(self.point):
+            if outcome == "stopped" and self.point in self._region:
                 return  # below a rival, whatever its error
             is_top, point = outcome == "top", self.point
             has_risen = point.value > self.anchors[-1].value + _SLIGHT
-            if is_top and not has_risen and not self._is_outside(point):
+            if is_top and not has_risen and point in self._region:
                 return
             self._check()
             if is_top and self.point is point:
@@ -286,7 +284,8 @@ class Climb:
             back = weaker[-1].under(self.function)
             self.has_levelled_off = back.value < point.value - error
             if not self.has_levelled_off:
-                self.point, self.secants[:] = back, []
+                self.point = back
+                self.secants.clear()
                 self.coarsest, self.node_error = self.plan.mesh, self.node_error / 4
 
     def _refine(self) -> Checked:
@@ -311,9 +310,8 @@ class Climb:
             anchor = self.anchors[-1]
             lead = max(self.point.value - anchor.value, 0)
             checked = refined(mesh, lead + effort.worst)
-            if checked.accurate or effort.is_spent(
-                likelihood, first, checked.plan.mesh
-            ):
+            is_spent = effort.is_spent(likelihood, first, checked.plan.mesh)
+            if checked.accurate or is_spent:
                 break
             self.point = self.point.moved(self.function, (anchor.x - self.point.x) / 2)
             self.secants.clear()
@@ -340,28 +338,9 @@ class Climb:
         if self.anchors and self.anchors[-1].x is old.x:
             self.anchors[-1] = self.point
 
-    def _walled(self, params: Floats) -> Evaluation:
-        """Evaluate, but let a step fail that lands far outside the region."""
-        evaluation = self.function(params)
-        if evaluation.gap > _WALL * self._widest_gap:
-            return evaluation._replace(loglike=evaluation.loglike - np.inf)
-        return evaluation
-
     @property
-    def _widest_gap(self) -> float:
-        room = _GAP_ROOM.of(self.likelihood.panel)
-        return _GAP_GROWTH * self.anchors[-1].evaluation.gap + room
-
-    def _is_outside(self, point: Point) -> bool:
-        anchor, strength = self.anchors[-1], self._strength(point)
-        if strength > _STRENGTH_GROWTH * self._strength(anchor) + _STRENGTH_ROOM:
-            return True
-        if strength > _STRENGTH_ROOM and self.plan.mesh.size:
-            rates = [p.kind == "positive" for p in self.likelihood.spec.parameters]
-            changes = np.log(point.params[rates] / anchor.params[rates])
-            if np.abs(changes).max(initial=0) > np.log(_RATE_CHANGE):
-                return True
-        return point.evaluation.gap > self._widest_gap
+    def _region(self) -> Region:
+        return Region(self.likelihood, self.anchors[-1])
 
     def _strength(self, point: Point) -> float:
         return association_strength(self.likelihood.spec, point.params)

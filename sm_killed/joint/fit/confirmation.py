@@ -80,8 +80,8 @@ def _measure(climb: Climb, coarse: Mesh, clusters: Integers | None) -> Curvature
         here = point.under(function)
         if here.value > -np.inf and point.shift_to(here) < slight + here.noise:
             break
-    if here.value == -np.inf:
-        return Curvature.under(likelihood, climb.plan, point, clusters)
+    if here.value == -np.inf:  # the bound cannot be fitted so closely
+        return Curvature.at(climb.function, point, clusters)
     if climb.steps and (plan != climb.plan or pairs):
         here = polish(function, here, climb.secants)
     return Curvature.at(function, here, clusters)

@@ -19,6 +19,7 @@ from .point import Objective, Point, objective
 FLAT = 1e-3
 # A negative one beyond this is no error of the differences, and marks a saddle point.
 _SADDLE = -0.02
+_STEEPEST = 1e12  # beyond it a difference has met an overflow
 # The step of a difference, in standard errors and at most in sizes: short enough for
 # the gradient to be linear, and long beside the error of the variational bound.
 _STEP_IN_ERRORS, _STEP_IN_SIZES = 2e-3, 1e-3
@@ -55,7 +56,7 @@ class Curvature:
         cls, function: Objective, point: Point, clusters: Integers | None = None
     ) -> "Curvature":
         """Measure it along the own axes of a point, which `function` has evaluated."""
-        axes = point.axes if len(point.x) else np.empty((0, 0))
+        axes = point.axes
         scores = point.evaluation.scores @ (point.jacobian @ axes)
         pools, members = None, np.ones((1, len(scores)))
         if clusters is not None:
@@ -123,5 +124,5 @@ def _differentiate(
             step = -step
             moved = point.moved(function, step * axis)
         matrices[:, :, column] = (here - gradients(moved)) / step
-    matrices = np.nan_to_num(matrices)
+    matrices = np.nan_to_num(matrices).clip(-_STEEPEST, _STEEPEST)
     return (matrices + matrices.mT) / 2

@@ -31,7 +31,7 @@ _USUAL_PAIRS = 256  # antithetic pairs, that may be spent on the aim
 
 
 @serial_blas()
-@np.errstate(all="ignore")  # a trial point may overflow, and is then turned down
+@np.errstate(all="ignore")
 def estimate(
     likelihood: Likelihood,
     params: Floats,
@@ -65,7 +65,9 @@ def estimate(
         shift=finest.shift_to(rough),
         steady=bool(not maxiter or climb.noise < NOISE_LIMIT),
     )
-    return with_runaway(fit, climb, curvature)
+    fit = with_runaway(fit, climb, curvature)
+    likelihood.forget()
+    return fit
 
 
 @serial_blas()

@@ -64,7 +64,7 @@ def maximize(
     secants = [] if secants is None else secants
     failures = slow_steps = 0
     for iteration in range(maxiter):
-        if point.value == -np.inf or not len(point.x):
+        if point.value == -np.inf:
             return point, iteration, "top"
         metric = point.axes if axes is None else axes
         step = _quasi_newton_step(point.gradient, metric, secants)
@@ -101,7 +101,7 @@ def polish(function: Objective, point: Point, secants: list[Secant]) -> Point:
         return float(np.linalg.norm(at.gradient @ at.axes))
 
     best = point
-    for _ in range(_POLISHING_STEPS if len(point.x) else 0):
+    for _ in range(_POLISHING_STEPS):
         if slope(best) < _POLISHED:
             break
         step = _quasi_newton_step(point.gradient, point.axes, secants)

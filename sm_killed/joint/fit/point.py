@@ -110,7 +110,7 @@ class Point:
 
     def distance_to(self, other: "Point") -> float:
         """Return the way to another point, in standard errors."""
-        if self.value == -np.inf or not len(self.x):
+        if self.value == -np.inf:
             return np.inf
         return float(np.linalg.norm(np.linalg.solve(self.axes, other.x - self.x)))
 
@@ -133,8 +133,6 @@ class Point:
     @cached_property
     def _moves_by_gradient(self) -> Floats:
         """The standard errors by which each free parameter follows the gradient."""
-        if not len(self.x):
-            return np.empty((0, 0))
         basis = (self.jacobian @ self.axes)[self.transform.free]
         errors = np.maximum(np.linalg.norm(basis, axis=1), np.finfo(float).tiny)
         return self.axes @ basis.T / errors
@@ -147,6 +145,8 @@ class Point:
         """
         scores = self.evaluation.scores
         n, k = len(scores), len(self.x)
+        if not k:  # LAPACK takes no empty matrix
+            return np.empty((0, 0))
         every = max(n // _METRIC_SUBJECTS, 1)
         scores = scores[::every] @ self.jacobian * np.sqrt(every)
         squares = np.einsum("ij,ij->j", scores, scores)

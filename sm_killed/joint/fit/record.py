@@ -133,6 +133,7 @@ def _without_errors(point: Point, curvature: Curvature) -> tuple[Booleans, Boole
     unidentified = free & (along_flat > _MOSTLY_FLAT * errors)
     in_coordinates = np.linalg.norm((axes * spreads)[:, ~is_flat], axis=1)
     boundary = point.transform.on_boundary(point.x, in_coordinates)
+    unidentified |= free & (errors == 0) & ~boundary
     return unidentified, boundary & ~unidentified
 
 

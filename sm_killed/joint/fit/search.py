@@ -131,8 +131,8 @@ def _rank(runs: Runs, maxima: list[Climb]) -> Climb:
 def _is_poorly_determined(climb: Climb) -> bool:
     """Tell whether some parameter of the structure has a wide standard error."""
     point = climb.point
-    if point.value == -np.inf or not len(point.x):
-        return point.value == -np.inf
+    if point.value == -np.inf:
+        return True
     is_wide = np.zeros(len(point.params), dtype=bool)
     errors = np.linalg.norm(point.axes, axis=1)
     is_wide[point.transform.free] = errors > _POORLY_DETERMINED * point.sizes

@@ -61,7 +61,7 @@ def with_signed_loadings(joint: Runs) -> Floats:
 def joint_start(joint: Runs, separate: Point) -> Floats:
     """Return where a joint run should start, after a separate fit."""
     spec = joint.likelihood.spec
-    if separate.value == -np.inf or not len(separate.x):
+    if separate.value == -np.inf:
         return approach(joint, separate.params)
     # A variance of zero is a stationary point, which the run would not leave.
     errors = np.linalg.norm(separate.axes, axis=1)

@@ -15,6 +15,7 @@ from .record import Fit
 MAX_DRAWS = 100_000  # each is a forecast
 
 
+@np.errstate(over="ignore")  # of a parameter that has run off
 def covariance(
     spec: Specification, fit: Fit, cov_type: str, n_subjects: int
 ) -> pd.DataFrame:

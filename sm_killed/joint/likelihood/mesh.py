@@ -66,13 +66,16 @@ class Mesh:
         return replace(self, counts=counts, deaths=deaths)
 
     def nodes(self) -> tuple[Integers, Floats, Floats]:
-        """Return the piece, time and weight of each node."""
+        """Return the owner, time and weight of each node."""
         if self.size > MAX_NODES:
             raise SizeError(
                 f"The hazard's integral needs {self.size:,} nodes, and the limit is "
                 f"{MAX_NODES:,}. Use fewer subjects, visits or landmarks at a time."
             )
-        return gauss_legendre(self.low, self.high, self.counts, self.power)
+        piece, times, weights = gauss_legendre(
+            self.low, self.high, self.counts, self.power
+        )
+        return self.owner[piece], times, weights
 
     def take(self, pieces: Integers) -> "Mesh":
         """Return some of the pieces."""

@@ -24,6 +24,7 @@ from .sites import SURVIVAL
 _INSTANT = 1e-6  # of a typical life: a gap over which any process is Brownian motion
 # A piece's share of its subject's error is at least this much of its share of hazard.
 _LEAST_BLAME = 1e-3
+_WORTH_REMEMBERING = 1e-3  # a variational gap, for each subject
 _HOPELESS = 2  # times the allowed error: with such an excess, no finer mesh is tried
 
 
@@ -56,15 +57,21 @@ def measure_nodes(
 ) -> NodeErrors:
     """Compare a mesh with a finer one. `options` are for `Likelihood.evaluate`."""
     spec = likelihood.spec
+    if not spec.dynamics.rough:  # laying out takes the most memory, so it comes first
+        likelihood.contributions(mesh.finer)
     coarse = _AtNodes.of(likelihood, params, mesh, **options)
     if coarse.evaluation.total == -np.inf:
         return NodeErrors(coarse.evaluation, np.inf)
     excess = np.zeros(len(mesh.owner))
     if spec.dynamics.rough:
-        excess = np.abs(coarse.excess_variance()) / 2
+        excess = np.abs(np.nan_to_num(coarse.excess_variance())) / 2
     if excess.sum() > _HOPELESS * allowed:
         return NodeErrors(coarse.evaluation, excess.sum(), 0.0, excess)
 
+    # A tight bound is fitted in a few iterations, which are not worth the memory.
+    options["remember"] &= coarse.evaluation.gap > _WORTH_REMEMBERING * len(
+        likelihood.panel
+    )
     fine = _AtNodes.of(likelihood, params, mesh.finer, **options | {"gradient": False})
     if fine.evaluation.total == -np.inf:
         return NodeErrors(coarse.evaluation, np.inf)
@@ -80,7 +87,8 @@ def measure_nodes(
 
     hazard = coarse.hazard()
     blame = np.abs(fine.hazard() - hazard) + excess + _LEAST_BLAME * np.abs(hazard)
-    shares = blame / np.maximum(by_subject(blame), 1e-300)[mesh.owner]
+    blame = np.nan_to_num(blame) + 1e-200
+    shares = blame / by_subject(blame)[mesh.owner]
     errors = np.maximum(np.abs(change), by_subject(excess))[mesh.owner]
     of_deaths = (np.abs(change) > by_subject(excess))[mesh.owner]
     return NodeErrors(

@@ -210,8 +210,7 @@ class SiteBuilder:
     def _at_nodes(self, spans: _Spans, mesh: Mesh) -> tuple[Section, Section]:
         """Return survival at each history's own quadrature nodes, and exact events."""
         spec, died = self.spec, spans.cause >= 0
-        piece, times, weights = mesh.nodes()
-        owner = mesh.owner[piece]
+        owner, times, weights = mesh.nodes()
         owners = np.append(owner, np.flatnonzero(died))
         design = spec.hazard_design(
             self.panel,

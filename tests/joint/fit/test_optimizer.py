@@ -41,6 +41,7 @@ class Exact:
             start=start,
             structural=slice(0, k),
             canonical=lambda params, free: params,
+            layout=SimpleNamespace(axis=SimpleNamespace(needs_quadrature=False)),
             baseline=None,
             blocks=[],
             associations=[],

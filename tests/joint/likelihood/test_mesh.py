@@ -17,14 +17,14 @@ def test_a_refined_mesh_covers_the_same_time_and_favors_the_piece_at_fault(power
     for _ in range(3):
         errors = np.where((mesh.low >= 1) & (mesh.owner == 0), 1.0, 1e-12)
         mesh = mesh.refined(errors, np.zeros(len(errors), bool), 0.1, 2, np.inf)
-    piece, times, weights = mesh.nodes()
-    assert_allclose(np.bincount(mesh.owner[piece], weights * times), [4.5, 2.0])
-    assert np.sum((times < 1) | (mesh.owner[piece] == 1)) == 16
+    owner, times, weights = mesh.nodes()
+    assert_allclose(np.bincount(owner, weights * times), [4.5, 2.0])
+    assert np.sum((times < 1) | (owner == 1)) == 16
     assert mesh.size > 100
 
     cut, _ = mesh.until(np.array([0, 0, 1]), np.array([1.0, 2.3, 0.5]))
-    piece, times, weights = cut.nodes()
-    assert_allclose(np.bincount(cut.owner[piece], weights), [1.0, 2.3, 0.5])
+    owner, times, weights = cut.nodes()
+    assert_allclose(np.bincount(owner, weights), [1.0, 2.3, 0.5])
 
 
 @pytest.mark.parametrize(
