@@ -101,7 +101,7 @@ def test_point_events_counted_as_told_give_their_rate():
         event="died",
         family="poisson",
         process=["intercept"],
-    ).fit()
+    ).fit_constrained({"association.value": 0})  # all rats have one rate
     assert np.exp(results.params["Intercept"]) == pytest.approx(rate, rel=0.06)
 
 

@@ -87,7 +87,7 @@ class Likelihood:
         return twin
 
     def forget(self) -> None:
-        """Drop the remembered pseudo-observations, to free them and so that fits repeat."""
+        """Drop the remembered pseudo-observations, so that each fit begins alike."""
         for contributions in self._laid_out.values():
             contributions.memory = None
 
