@@ -1,6 +1,6 @@
 """Time the joint models against their targets, and against their peers.
 
-    python benchmarks/speed_joint.py [fits predictions peers first flies visits]
+    python benchmarks/speed_joint.py [fits others predictions peers first flies visits]
 
 A fit's time includes building the model from its table, and standard errors. ``flies``
 and ``visits`` are the biobank sizes, each run in a process of its own.
@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,13 @@ from sm_killed.datasets.fruit_flies import MODELS, TABLE_6_2
 FLY = {"subject": "fly", "time": "day", "duration": "lifespan"}
 PBC = {"subject": "id", "time": "year", "duration": "years", "event": "status2"}
 SLOPES = {"subject": "id", "time": "time", "duration": "duration", "event": "event"}
+AIDS = {"subject": "patient", "time": "obstime", "duration": "Time", "event": "death"}
+LIVER = [
+    "np.log(serBilir) ~ year",
+    "albumin ~ year",
+    *(f"np.log({m}) ~ year" for m in ("prothrombin", "SGOT", "platelets", "alkaline")),
+]
+BROWNIAN = ["intercept", "slope", "brownian"]
 
 
 def read(name):
@@ -42,12 +50,16 @@ def fly_model(name, data, formula="eating ~ day"):
     return MODELS[name].from_formula(formula, data, **FLY)
 
 
-def pbc_fit(data, formula="np.log(serBilir) ~ year", hazard="drug + age"):
-    return sk.JointModel.from_formula(formula, data, **PBC, hazard=hazard).fit()
+def joint_fit(formula, data, **keywords):
+    return sk.JointModel.from_formula(formula, data, **keywords).fit()
+
+
+def pbc_fit(data, formula=LIVER[0], hazard="drug + age", **keywords):
+    return joint_fit(formula, data, **PBC, hazard=hazard, **keywords)
 
 
 def slopes_fit(data):
-    return sk.JointModel.from_formula("marker ~ time", data, **SLOPES).fit()
+    return joint_fit("marker ~ time", data, **SLOPES)
 
 
 def fits():
@@ -67,25 +79,62 @@ def fits():
         times = [
             seconds(lambda d=data, m=name: fly_model(m, d).fit(), 3)
             for data in (
-                sk.datasets.simulate_fruit_flies(27, name, s) for s in range(100, 111)
+                sk.datasets.simulate_fruit_flies(27, name, s) for s in range(100, 120)
             )
         ]
-        report(f"Model {name} on 27 flies, median of 11 cohorts", np.median(times), 0.5)
+        report(f"Model {name} on 27 flies, median of 20 cohorts", np.median(times), 0.5)
         report("  the slowest cohort", max(times), 0.5)
-    for name, target, repeats in ("II", 5, 3), ("I", 100, 1):
-        elapsed = seconds(
-            lambda m=name: fly_model(m, eggs, "np.log1p(eggs) ~ day").fit(),
-            repeats,
-            False,
-        )
-        report(f"Model {name} on the medfly eggs", elapsed, target)
-    pbc, slopes = read("pbc2"), read("simulated_slopes")
-    report("pbc2 with covariates", seconds(lambda: pbc_fit(pbc)), 0.7)
-    report("simulated_slopes", seconds(lambda: slopes_fit(slopes)), 2)
-    three = [
-        f"{m} ~ year" for m in ("np.log(serBilir)", "albumin", "np.log(prothrombin)")
-    ]
-    report("pbc2 with three markers", seconds(lambda: pbc_fit(pbc, three), 2), 15)
+    logs = "np.log1p(eggs) ~ day"
+    counts = FLY | {"family": "poisson", "process": "ou", "baseline": "gompertz"}
+    for label, fit, target in (
+        ("Model II on the medfly eggs", lambda: fly_model("II", eggs, logs).fit(), 5),
+        ("Model I on the medfly eggs", lambda: fly_model("I", eggs, logs).fit(), 15),
+        ("The eggs as counts", lambda: joint_fit("eggs ~ day", eggs, **counts), 25),
+    ):
+        report(label, seconds(fit, 2, warm=False), target)
+    slopes = read("simulated_slopes")
+    report("simulated_slopes", seconds(lambda: slopes_fit(slopes)), 0.5)
+    for label, (fit, target) in liver_fits().items():
+        report(label, seconds(fit, 20 if target < 1 else 3), target)
+
+
+def liver_fits():
+    """Return each fit to pbc2, and its target."""
+    pbc, binary = read("pbc2"), [*LIVER[:2], "hepatomegaly ~ year"]
+    families = ["gaussian", "gaussian", "binomial"]
+    fit = partial(pbc_fit, pbc, hazard="age")
+    return {
+        "pbc2 with covariates": (partial(pbc_fit, pbc), 0.15),
+        "pbc2, three markers": (partial(fit, LIVER[:3]), 1),
+        "pbc2, six markers": (partial(fit, LIVER), 5),
+        "pbc2, two Gaussian and one binary": (partial(fit, binary, family=families), 5),
+        "pbc2, three with Brownian motion": (
+            partial(fit, LIVER[:3], process=BROWNIAN),
+            8,
+        ),
+    }
+
+
+def others():
+    """Time data sets that have no target."""
+    aids = partial(joint_fit, "CD4 ~ obstime", read("aids"), **AIDS, hazard="drug")
+    visits = read("paquid").query("age <= agedem and agedem > age_init")
+    since = visits.eval("years = age - age_init").eval("end = agedem - age_init")
+    dementia = partial(joint_fit, subject="ID", event="dem", baseline="gompertz")
+    by_age = {"time": "age", "duration": "agedem", "entry": "age_init"}
+    by_study = {"time": "years", "duration": "end", "hazard": "age_init + CEP"}
+    tests = [f"{test} ~ years + CEP" for test in ("IST", "MMSE", "BVRT")]
+    for label, fit in {
+        "aids": aids,
+        "aids, Brownian motion": partial(aids, process=["intercept", "brownian"]),
+        "aids, value and slope": partial(aids, association=["value", "slope"]),
+        "paquid": partial(dementia, tests[0], since, **by_study),
+        "paquid, three markers": partial(dementia, tests, since, **by_study),
+        "paquid, by age": partial(
+            dementia, "IST ~ age + I(age**2) + CEP", visits, **by_age
+        ),
+    }.items():
+        report(label, seconds(fit, 3))
 
 
 def ten_visits(n, seed):
@@ -102,6 +151,10 @@ def predictions():
     report(
         "Survival of 10,000 subjects with ten visits", elapsed, 0.5 / RECORDED_YARDSTICK
     )
+    pbc = read("pbc2")
+    res, patient = pbc_fit(pbc), pbc.query("id == 2")
+    elapsed = seconds(lambda: res.survival_interval(patient, 5, [1, 3, 5]))
+    report("survival_interval for one patient", elapsed, 1)
     for name in MODELS:
         res = fly_model(name, sk.datasets.simulate_fruit_flies(27, name, 100)).fit()
         elapsed = seconds(lambda res=res: res.remaining_life(at="all"), 2)
@@ -196,14 +249,23 @@ def peers():
     side_by_side("pbc2 with covariates, sm_killed", lambda: pbc_fit(pbc).llf)
     if importlib.util.find_spec("jmstate"):
         side_by_side("pbc2 with covariates, jmstate", lambda: jmstate_fit(pbc), 2)
-    recorded = {
-        "pbc2 with covariates, FastJM": 1.3,
-        "pbc2 with covariates, JM": 3.6,
-        "simulated_slopes, FastJM": 3.8,
-        "simulated_slopes, JM": 8.3,
-    }
-    for label, elapsed in recorded.items():
-        print(f"{label}: {elapsed / RECORDED_YARDSTICK:.1f} yardsticks (recorded)")
+    os.environ["NUMBA_NUM_THREADS"] = "1"
+    slopes, fits = read("simulated_slopes"), liver_fits()
+    for label, fit, recorded in (
+        (
+            "pbc2 with covariates",
+            fits["pbc2 with covariates"][0],
+            (0.13, 0.95, 1.5, 5.9),
+        ),
+        ("simulated_slopes", lambda: slopes_fit(slopes), (0.38, 6.2, 9.2)),
+        ("pbc2, three markers", fits["pbc2, three markers"][0], (2.2, 18, 122)),
+    ):
+        elapsed = seconds(fit)
+        report(f"{label}, on one thread", elapsed)
+        names = "sm_killed 0.1.0", "VAJointSurv", "FastJM", "JM"
+        for name, peer in zip(names, recorded, strict=False):
+            print(f"  {name} took {peer} s on one thread, in a run recorded elsewhere")
+    del os.environ["NUMBA_NUM_THREADS"]
 
 
 def first():
@@ -216,7 +278,7 @@ def first():
         "print(time.perf_counter() - start)"
     )
     report_first_call("First fit", code)
-    print("  targets: 20 s and 1 s")
+    print("  targets: 50 yardsticks, and 1 s")
     for names in (
         "sm_killed",
         "sm_killed.joint",
@@ -263,5 +325,9 @@ if __name__ == "__main__":
         for part in parts:
             globals()[part]()
     else:
-        for group in ["fits", "predictions", "peers", "first"], ["flies"], ["visits"]:
+        for group in (
+            ["fits", "others", "predictions", "peers", "first"],
+            ["flies"],
+            ["visits"],
+        ):
             subprocess.run([sys.executable, __file__, *group], check=True)

@@ -231,7 +231,7 @@ class KilledStateSpace(PanelModel):
             A column of the data, or a Series by subject. ``cov_kwds={"groups": ...}``
             does the same, as elsewhere in statsmodels.
         maxiter : int
-            The most steps from each start.
+            The most steps from each start. A step on many draws counts as several.
         disp : bool
             Print a line on convergence.
 
