@@ -30,10 +30,6 @@ class Rule(NamedTuple):
         power = np.clip(np.ceil(_SMOOTH_EXPONENT / exponent), 2, _MOST_POWER)
         return cls(power=int(power))
 
-    def finer(self) -> "Rule":
-        """Return the next rule to try."""
-        return Rule(self.nodes * 3 // 2, self.power)
-
 
 def gauss_legendre(
     low: Floats, high: Floats, counts: Integers, power: int = 1

@@ -16,7 +16,7 @@ _KEPT_SECANTS = 12  # older ones describe another place
 _LEAST_BEND = 1e-3  # a secant whose slope changes by a smaller share is mostly noise
 _MAX_RESCALING = 3.0  # of the metric by the last secant, which sees one direction only
 
-_MAX_FAILURES = 2  # of line searches in a row; after the last, old secants are dropped
+_MAX_FAILURES = 2  # of line searches in a row; after so many, old secants are dropped
 _MAX_SLOW_STEPS = 3  # in a row, each of which gains less than a sampled run's tolerance
 
 # In sizes: the metric may be far too flat away from the maximum.

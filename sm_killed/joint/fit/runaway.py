@@ -36,9 +36,7 @@ def with_runaway(fit: Fit, climb: Climb, curvature: Curvature) -> Fit:
     direction = np.zeros(len(point.params))
     if climb.beyond is not None:
         direction = _fastest(spec, point, climb.beyond.params)
-    elif is_flat_in_strength(climb, curvature) or (
-        climb.steps and curvature.is_saddle and climb.is_flat(point.axes, np.inf)
-    ):
+    elif is_flat_in_strength(climb, curvature) or _curves_upward(climb, curvature):
         doubled = point.params.copy()
         doubled[spec.associations] *= 2
         direction = _fastest(spec, point, doubled, relative=False)
@@ -61,6 +59,12 @@ def is_flat_in_strength(climb: Climb, curvature: Curvature) -> bool:
     return climb.has_levelled_off or climb.is_flat(
         curvature.principal_axes, _LEAST_WALD
     )
+
+
+def _curves_upward(climb: Climb, curvature: Curvature) -> bool:
+    """Tell whether a climb has ended at large associations, and on no top."""
+    is_large = climb.is_flat(climb.point.axes, least_wald=np.inf)
+    return bool(climb.steps and curvature.is_saddle and is_large)
 
 
 def _is_on_boundary(

@@ -61,7 +61,7 @@ class Effort(NamedTuple):
     def is_spent(self, likelihood: Likelihood, first: Mesh, mesh: Mesh) -> bool:
         """Tell whether a mesh is too large to be refined further.
 
-        An interval of death has a history for each of its nodes, so those count anew.
+        An interval of death has a history for each of its times, whose nodes all count.
         """
         added = mesh.size - first.size
         if added <= 0:

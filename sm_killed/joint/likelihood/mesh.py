@@ -17,11 +17,13 @@ from ..data.ragged import ranges
 
 MAX_NODES = 100_000_000
 SAME_TIME = 1e-12  # times that differ by no more than this share are one cut
-# A piece with more nodes is halved, so that later ones can go to the half in need.
-_MOST_IN_A_PIECE = 16
-_MOST_DEATHS = 40  # that the first part keeps, since that is where they may crowd
-# Errors fall faster than the worst case supposes, most of all after the first node.
-_MOST_GROWTH, _LEAST_GROWTH = 3, 0.25
+# A piece with more nodes is cut, so that later ones can go to the part in need. Its
+# first part keeps up to so many of its times of death, since they may crowd there.
+_MOST_IN_A_PIECE, _MOST_DEATHS = 16, 40
+# One refinement multiplies a piece's nodes by no more than this, and a single node by
+# 2, since errors often fall faster than their order says.
+_MOST_GROWTH = 3
+_LEAST_GROWTH = 0.25  # of all the nodes: adding fewer would save less than it risks
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,14 +119,13 @@ class Mesh:
         added *= np.clip(_LEAST_GROWTH * self.size / added.sum(), 1, _MOST_GROWTH)
         added *= min((most - self.size) / added.sum(), 1)
         counts = self.counts + np.ceil(added).astype(np.int64)
-        deaths = np.where(
-            of_deaths, -(-self.deaths * counts // self.counts), self.deaths
-        )
+        in_step = _divide_up(self.deaths * counts, self.counts)
+        deaths = np.where(of_deaths, in_step, self.deaths)
         return replace(self, counts=counts, deaths=deaths)._split()
 
     def _split(self) -> "Mesh":
         """Return the same time, with each piece of many nodes cut evenly."""
-        parts = -(-self.counts // _MOST_IN_A_PIECE)
+        parts = _divide_up(self.counts, _MOST_IN_A_PIECE)
         source = np.repeat(np.arange(len(parts)), parts)
         place, among = ranges(np.zeros_like(parts), parts), parts[source]
         low, high = self.low[source], self.high[source]
@@ -132,8 +133,11 @@ class Mesh:
         cuts = (start + (end - start) * (place + 1) / among) ** self.power
         high = np.where(place + 1 < among, cuts, high)
         low = np.where(place > 0, np.roll(high, 1), low)
-        counts, deaths = (-(-n[source] // among) for n in (self.counts, self.deaths))
-        deaths = np.where(
-            place > 0, deaths, np.minimum(self.deaths[source], _MOST_DEATHS)
-        )
+        counts, whole = _divide_up(self.counts[source], among), self.deaths[source]
+        kept = np.minimum(whole, _MOST_DEATHS)
+        deaths = np.where(place > 0, _divide_up(whole, among), kept)
         return Mesh(self.owner[source], low, high, counts, deaths, self.power)
+
+
+def _divide_up(counts: Integers, by: Integers | int) -> Integers:
+    return -(-counts // by)

@@ -69,9 +69,8 @@ def measure_nodes(
         return NodeErrors(coarse.evaluation, excess.sum(), 0.0, excess)
 
     # A tight bound is fitted in a few iterations, which are not worth the memory.
-    options["remember"] &= coarse.evaluation.gap > _WORTH_REMEMBERING * len(
-        likelihood.panel
-    )
+    gap = coarse.evaluation.gap / len(likelihood.panel)
+    options["remember"] &= gap > _WORTH_REMEMBERING
     fine = _AtNodes.of(likelihood, params, mesh.finer, **options | {"gradient": False})
     if fine.evaluation.total == -np.inf:
         return NodeErrors(coarse.evaluation, np.inf)
@@ -117,28 +116,23 @@ class _AtNodes:
 
     def hazard(self) -> Floats:
         """Return the mean of the hazard's integral over each piece."""
-        return self._by_piece(
-            np.exp(np.minimum(self.kernel.probes[:, 2], MOST_LOG_RATE))
-        )
+        log_hazard = np.minimum(self.kernel.probes[:, 2], MOST_LOG_RATE)
+        return self._by_piece(np.exp(log_hazard))
 
     def excess_variance(self) -> Floats:
         """Return how much more each piece's sum over nodes varies than its integral."""
-        spec, sections = (
-            self.contributions.spec,
-            self.contributions.histories.table.sections,
-        )
+        spec, table = self.contributions.spec, self.contributions.histories.table
         c, instant = spec.coefficients(self.params), _INSTANT * spec.layout.lifetime
         loadings = spec.hazard_loadings(c)
         noise = spec.transitions(c, np.array([instant]))[1][0]
         diffusion = np.sum(loadings @ noise * loadings, axis=1) / instant
-        weights = np.exp(sections[SURVIVAL].known)
+        weights = np.exp(table.sections[SURVIVAL].known)
         _, var, log_hazard = self.kernel.probes.T
         # The excess is no more than all of a node's variance, and a history that is
         # at all likely has met no hazard much above 1.
         share = np.minimum(np.outer(weights, diffusion).ravel() / 12, -np.expm1(-var))
-        square = np.exp(
-            np.minimum(log_hazard, MOST_LOG_RATE) + np.minimum(log_hazard + var, 0)
-        )
+        log_size = np.minimum(log_hazard + var, 0)
+        square = np.exp(np.minimum(log_hazard, MOST_LOG_RATE) + log_size)
         return self._by_piece(share * square)
 
     def _by_piece(self, values: Floats) -> Floats:
