@@ -17,7 +17,9 @@ from sm_killed.joint.parameters.associations import ASSOCIATIONS
 from sm_killed.joint.parameters.processes import PROCESSES
 
 
-@pytest.mark.parametrize("seed", range(16))
+# The last two have a lower maximum too: with the other sign of a slope's association,
+# and with a far higher rate, where most subjects die at once.
+@pytest.mark.parametrize("seed", [*range(16), 755, 935])
 def test_a_hard_design_reaches_the_truth_or_warns(seed):
     record = sweep.run(seed)
     assert record["error"] is None

@@ -4,7 +4,8 @@
    of the model's starts.
 2. From each distinct fit, the associations are set free.
 3. Where the markers say little of the state, more starts follow: one with everything
-   free at once or, if the loadings are free, some with a strong frailty.
+   free at once or, if the loadings are free, some with a strong frailty. A slope's
+   association beside others is always started with each sign.
 4. The variational bound falls short most under a strong frailty, and may hide such a
    maximum. So where its gap is wide, importance sampling ranks the finalists.
 """
@@ -17,11 +18,12 @@ from ...core.tables import Booleans, Floats
 from ..data.panel import Panel
 from ..likelihood.accuracy import LEAST_PAIRS, Allowance
 from ..likelihood.marginal import Likelihood
+from ..parameters.dynamics import ASSOCIATION
 from .climb import Climb
 from .runaway import has_vanished
 from .runs import ROUGH_TOLERANCE, Runs, height, highest
 from .separate import approach, fit_separately, joint_start, with_signed_loadings
-from .starts import with_strong_frailty, with_weak_loadings
+from .starts import with_levels_kept, with_strong_frailty, with_weak_loadings
 
 # A large panel is thinned for the search, but keeps so many subjects, and events of its
 # rarest cause. It keeps more sites where maxima must be ranked than to find just one.
@@ -40,6 +42,8 @@ _POORLY_DETERMINED = 0.6
 # best fit so far; with weak loadings, on a passing and on a persistent state; and last
 # with sampling, where the bound would be of no use.
 _STRONG, _WEAK_LOADINGS, _STRONGEST = 2.5, ((1.5, False), (4.0, True)), 6.0
+_SLOPE = ASSOCIATION + "slope"
+_LEAST_SPREAD = 0.01  # of the log hazard by a typical association, for slopes to vary
 _TIGHT_GAP = Allowance(0.0, 1e-3)  # a variational gap too small to change the ranking
 
 
@@ -52,17 +56,20 @@ def search_starts(
         return runs.start(start)
     runs = replace(runs, params=with_signed_loadings(runs))
     separate = fit_separately(runs)
+    least = height(separate[0]) - runs.slack
+    separate = [climb for climb in separate if height(climb) >= least]
+    starts = [joint_start(runs, climb.point) for climb in separate]
     maxima: list[Climb] = []
-    for climb in separate:
-        if height(climb) + runs.slack >= height(separate[0]):
-            start, mesh = joint_start(runs, climb.point), climb.plan.mesh
-            maxima.append(runs.run(start, maxima, _JOINT_SLACK, mesh=mesh))
+    for climb, start in zip(separate, starts, strict=True):
+        maxima.append(runs.run(start, maxima, _JOINT_SLACK, mesh=climb.plan.mesh))
 
     is_doubtful = _is_poorly_determined(highest(maxima))
     if spec.dynamics.may_hide_frailty:
         return _rank(runs, _add_frailty_starts(runs, maxima) if is_doubtful else maxima)
     if is_doubtful:  # alone, the markers may have led into the wrong basin
         maxima.append(runs.run(approach(runs, runs.params), maxima, _JOINT_SLACK))
+    for start in _either_sign_of_slopes(runs, starts[0]):
+        maxima.append(runs.run(start, maxima, runs.slack))
     return highest(maxima)
 
 
@@ -96,6 +103,27 @@ def _search_sample(runs: Runs) -> Floats | None:
     climb.run(runs.maxiter, ROUGH_TOLERANCE)
     # A rare category may have no events in the sample.
     return np.where(has_vanished(spec, climb.point), runs.params, climb.point.params)
+
+
+def _either_sign_of_slopes(runs: Runs, params: Floats) -> list[Floats]:
+    """Return starts with a strong association of each sign, for slopes beside values.
+
+    A slope acts from time 0, before the markers show it. Its association then mimics a
+    frailty with either sign, and one with the value makes up for the wrong one.
+    """
+    spec, panel = runs.likelihood.spec, runs.likelihood.panel
+    slopes = [i for i in spec.associations if spec.names[i].startswith(_SLOPE)]
+    if len(slopes) in (0, len(spec.associations)) or not runs.free[slopes].all():
+        return []
+    unit = params.copy()
+    unit[spec.associations] = 0.0
+    unit[slopes] = spec.sizes[slopes]
+    if not (spread := spec.log_hazard_sd(unit)) > _LEAST_SPREAD:
+        return []
+    starts = [params.copy(), params.copy()]
+    for start, sign in zip(starts, (1, -1), strict=True):
+        start[slopes] = sign * _STRONG / spread * unit[slopes]
+    return [with_levels_kept(spec, panel, params, start) for start in starts]
 
 
 def _add_frailty_starts(runs: Runs, maxima: list[Climb]) -> list[Climb]:

@@ -22,6 +22,9 @@ from .structure import ContinuousStructure, Parameter
 
 _ORDER_NAMES = {SLOPE: "slope", VALUE: "value", INTEGRAL: "cumulative"}
 _REVERSIONS_IN_A_LIFE = 3  # where the search for a rate begins
+# A typical life sets the starts and sizes. It counts as no less than this share of the
+# longest, since where most die at once, it is the others who show the processes.
+_LEAST_LIFE = 0.1
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,7 @@ class ProcessModel:
     ) -> None:
         self.layout, self.processes = layout, processes
         self.associations, self.shared = associations, shared
+        self.life = max(layout.lifetime, _LEAST_LIFE * layout.follow_up[1])
         self.tags = [layout.marker_tag(k) for k in range(len(layout.markers))]
         self.copies = [None] if shared else self.tags
         chains = list(dict.fromkeys(process.chain for process in processes))
@@ -202,7 +206,7 @@ class ProcessModel:
         members = list(product(range(len(self.copies)), processes))
         names = [tagged(process.name, self.copies[copy]) for copy, process in members]
         sizes = [
-            self.layout.markers[copy].sd ** 2 / self.layout.lifetime**process.time_power
+            self.layout.markers[copy].sd ** 2 / self.life**process.time_power
             for copy, process in members
         ]
         positions = np.zeros((len(members), len(members)), dtype=np.int64)
@@ -236,7 +240,7 @@ class ProcessModel:
                 continue
             positions = self._add_covariance([process])
             if process.reverts:
-                start = _REVERSIONS_IN_A_LIFE / self.layout.lifetime
+                start = _REVERSIONS_IN_A_LIFE / self.life
                 slots[process.order] = len(self.rates)
                 self.rates.append(self._add(f"rate.{process.name}", start, "positive"))
                 self.initial[self._where([process])] = positions
@@ -287,7 +291,7 @@ class ProcessModel:
                 self.scale[k] = self._add(tagged(name, tag), start, "variance")
 
     def _add_associations(self) -> None:
-        life, markers = self.layout.lifetime, self.layout.markers
+        life, markers = self.life, self.layout.markers
         self.linked = np.vstack([self._rows(a.order) for a in self.associations])
         self.weights = np.array(
             [
