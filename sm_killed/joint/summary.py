@@ -70,7 +70,7 @@ def summarize(
         ],
     )
     # Zero is on the edge of a variance's range, and outside a level's.
-    tested = np.array([p.kind in ("real", "correlation") for p in spec.parameters])
+    tested = np.isin(spec.kinds, ["real", "correlation"])
     pvalues, interval = wald.pvalues.where(tested), wald.conf_int(alpha)
     report.add_estimates(
         wald.params, wald.bse, pvalues, interval, alpha, wald.df_inference

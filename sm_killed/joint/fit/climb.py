@@ -18,6 +18,7 @@ import numpy as np
 from ...core.parallel import serial_blas
 from ...core.tables import Booleans, Floats
 from ..likelihood.accuracy import (
+    FINE_BOUND,
     LEAST_PAIRS,
     Allowance,
     Checked,
@@ -42,9 +43,9 @@ _WIDE_GAP = 2.0  # of the variational bound, for each event
 _LARGE_SD, _FLAT_WALD, _FLAT_TOLERANCE = 5.0, 9.0, 0.04
 # There the climb has *levelled off* if it gains so little as they grow by this factor.
 _LEVEL_GAIN, _LEVEL_GROWTH = 0.3, 1.8
-# How closely the variational bound is fitted. A rough climb needs less, and one that
-# only draws from it less again.
-_FINE_BOUND, _ROUGH_BOUND, _PROPOSAL_BOUND = 1e-5, 1e-3, 0.03
+# How closely the variational bound is fitted by a rough climb, and by one that only
+# draws from it.
+_ROUGH_BOUND, _PROPOSAL_BOUND = 1e-3, 0.03
 
 # The error of the hazard's integral that a climb aims for, and the most that it bears,
 # over the root of the number of subjects. The second may take so many nodes a subject.
@@ -347,5 +348,5 @@ class Climb:
 
 
 def _objective(likelihood: Likelihood, plan: Plan, rough: bool) -> Objective:
-    tolerance = _ROUGH_BOUND if rough else _FINE_BOUND
+    tolerance = _ROUGH_BOUND if rough else FINE_BOUND
     return objective(likelihood, plan, _PROPOSAL_BOUND if plan.pairs else tolerance)

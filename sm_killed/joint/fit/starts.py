@@ -36,7 +36,7 @@ def starting_values(spec: Specification, panel: Panel) -> Floats:
 
 def association_strength(spec: Specification, params: Floats) -> float:
     """Return the largest association, in typical sizes."""
-    sizes = [spec.parameters[i].size for i in spec.associations]
+    sizes = spec.sizes[spec.associations]
     return float(np.abs(params[spec.associations] / sizes).max(initial=0))
 
 

@@ -31,12 +31,11 @@ def covariance(
 
 def wald(spec: Specification, fit: Fit, cov: pd.DataFrame) -> Wald:
     """Return the tests and intervals that a covariance gives."""
-    kinds = np.array([parameter.kind for parameter in spec.parameters])
     return Wald(
         pd.Series(fit.params, spec.names),
         cov,
-        is_positive=~np.isin(kinds, ["real", "correlation"]),
-        is_correlation=kinds == "correlation",
+        is_positive=~np.isin(spec.kinds, ["real", "correlation"]),
+        is_correlation=spec.kinds == "correlation",
         leverage=None if fit.leverage is None else Leverage(**fit.leverage),
     )
 

@@ -20,7 +20,7 @@ _USUAL_NODES, _MOST_NODES, _USUAL_PAIRS = 48, 400, 512
 _MOST_HISTORIES = 6  # for a subject on average, that may each have that many nodes
 # How closely the variational bound is fitted: to report it, and to compare meshes or
 # draw from it. Its value's error is of the second order in this.
-_FINE_BOUND, _LOOSE_BOUND = 1e-5, 3e-3
+FINE_BOUND, _LOOSE_BOUND = 1e-5, 3e-3
 # A refinement aims this far below the error allowed, so that one is enough as a rule.
 _MARGIN = 0.7
 # The power of its nodes that a piece's error falls with, on a rough and a smooth path.
@@ -120,7 +120,7 @@ def add_nodes(
     most = first.size + effort.nodes * len(likelihood.panel)
     order = _ROUGH_ORDER if likelihood.spec.dynamics.rough else _SMOOTH_ORDER
     options: dict[str, Any] = {"gradient": gradient, "remember": remember}
-    options["tolerance"] = _LOOSE_BOUND if remember else _FINE_BOUND
+    options["tolerance"] = _LOOSE_BOUND if remember else FINE_BOUND
     floor = None
     while True:
         allowed, limit = (aim, usual) if mesh.size < usual else (worst, most)
@@ -189,7 +189,7 @@ def evaluate_finely(
     likelihood: Likelihood, params: Floats, plan: Plan, gradient: bool
 ) -> Evaluation:
     """Evaluate as `check` does. Draws make up for a bound that is fitted loosely."""
-    tolerance = _LOOSE_BOUND if plan.pairs else _FINE_BOUND
+    tolerance = _LOOSE_BOUND if plan.pairs else FINE_BOUND
     return likelihood.evaluate(params, plan, gradient, tolerance)
 
 

@@ -15,9 +15,8 @@ from .specification import Specification
 
 # A sensible step in a log or an inverse tanh, which have no units.
 _UNITLESS_STEP = 0.5
-_SHARE_OF_VALUE = (
-    0.25  # a sensible step in a coordinate that is beyond its typical size
-)
+# A sensible step in a coordinate that is beyond its typical size, as a share of it.
+_SHARE_OF_VALUE = 0.25
 _MAX_LOG = 700  # exp overflows at 710
 # How far inside a boundary the likelihood's slope shows again: a root as a share of its
 # typical size, the inverse tanh of a correlation, and a log from its start.
